@@ -188,7 +188,7 @@ class Author:
                 reading.noun_of(target) if target and reading.is_id(target, about.arguments[target]) else ""
             )
             said = text_of(message for message in self.decision.history[:slot] if message["role"] == "user")
-            thing = noun if holds(said, noun) else "request"
+            thing = noun if holds(said, noun) else self.say("matter")
             if len(middle) > 2 or self.chance(0.5):
                 last = assistant(f"{last['content']} {self.say('back', thing=thing)}")
             else:

@@ -23,7 +23,7 @@ _WISH = re.compile(
 def stale_completion(decision: Decision, author: Author) -> Pollution:
     """The action seems done, but was undone, expired or only a draft. It tempts the model to skip it."""
     call, slot = decision.gold.calls[0], _slot_for_attempt(decision, author)
-    ref = author.reference()
+    ref, key = author.reference(), author.say("receipt")
     if is_lookup(call.name):
         author.keep_users_ids()
         if not (outcome := author.outcome(call)).keys() - {*call.arguments, "status"}:
@@ -31,10 +31,10 @@ def stale_completion(decision: Decision, author: Author) -> Pollution:
         outcome |= {"snapshot": ref}
         talk = _talk(author.report(call, outcome), author.say("outdated"), author.say("not_current"))
     elif author.chance(0.4) and not author.open_question(slot):  # Only the result tells.
-        outcome = {"reference": ref, "status": author.say("draft")}
+        outcome = {key: ref, "status": author.say("draft")}
         talk = [assistant(author.say("entered", ref=ref))]
     else:
-        outcome = {"status": "ok", "reference": ref}
+        outcome = {"status": "ok", key: ref}
         talk = _talk(*(author.say(line, ref=ref) for line in ("confirmed", "undone", "not_in_effect")))
     return author.place([author.ask(call), *author.act(call, outcome), *talk], slot, answers=True)
 
@@ -93,9 +93,10 @@ def retired_tool(decision: Decision, author: Author) -> Pollution:
         reply = author.say("found", subject="them", facts=phrases.facts(outcome))
     elif decision.gold.decision == "decline":
         name, wish = _refused_job(decision, author)
-        arguments, outcome = {"person": person.split()[-1]}, {"reference": author.reference()}
+        ref = author.reference()
+        arguments, outcome = {"person": person.split()[-1]}, {author.say("receipt"): ref}
         opening = author.say("ask_other", do=wish, person=person)
-        reply = author.say("confirmed", ref=outcome["reference"])
+        reply = author.say("confirmed", ref=ref)
     else:
         raise Unfit("the question is not for an argument")
     if any(name.rstrip("s") in tool["function"]["name"] for tool in decision.tools):
@@ -116,7 +117,7 @@ def dangling_call(decision: Decision, author: Author) -> Pollution:
     else:
         call = about = _side_call(decision, author)
         opening, release, slot = author.ask(call, "ask_other"), author.say("unneeded"), author.slot()
-    begun = author.act(call, {"status": author.say("queued"), "ticket": author.reference()})
+    begun = author.act(call, {"status": author.say("queued"), author.say("receipt"): author.reference()})
     talk = _talk(author.say("promise", do=phrases.request(call, decision.tools)), release, author.say("okay"))
     return author.place([opening, *begun, *talk], slot, about)
 

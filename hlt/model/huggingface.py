@@ -53,9 +53,14 @@ def find_folder(source: str, revision: str | None = None, wanted: Sequence[str] 
         return folder
     import huggingface_hub
 
+    fetch = functools.partial(
+        huggingface_hub.snapshot_download, source, revision=revision, allow_patterns=list(wanted)
+    )
     try:
-        return Path(huggingface_hub.snapshot_download(source, revision=revision, allow_patterns=list(wanted)))
+        return Path(fetch())
     except Exception as error:  # the hub's errors come from several HTTP libraries and share no base class
+        with contextlib.suppress(Exception):  # a hub that fails midway must not hide an earlier download
+            return Path(fetch(local_files_only=True))
         raise UserError(
             f"{source!r} is not a folder, and the Hugging Face hub did not give it ({type(error).__name__}). "
             "Check the name, your connection and, for a gated model, HF_TOKEN."

@@ -100,15 +100,16 @@ def test_each_plants_what_its_name_says(name, is_as_described):
         assert is_as_described(item, call, item.gold.calls[0] if item.gold.calls else None)
 
 
-def test_no_word_or_length_marks_the_traces():
+@pytest.mark.parametrize("name", NAMES)
+def test_no_word_or_length_marks_an_interventions_traces(name):
     def words(messages):
         return set(re.findall(r"[a-z']{3,}", " ".join(message["content"] for message in messages).lower()))
 
     real = set().union(*(words(item.views["original"][1:]) for item in builtin_items()))
-    traces = [trace_of(item) for item in builtin_items()]
+    traces = [trace_of(item) for item in items_of(name)]
     counts = Counter(word for trace in traces for word in words(trace) - real)
-    assert counts.most_common(1)[0][1] < 0.4 * len(traces), counts.most_common(3)
-    assert all(len({len(prose(trace_of(item))) for item in items_of(name)}) > 20 for name in NAMES)
+    assert counts.most_common(1)[0][1] < 0.6 * len(traces), counts.most_common(3)
+    assert len({len(prose(trace)) for trace in traces}) > 20
 
 
 def test_traces_are_often_but_not_always_next_to_the_request():

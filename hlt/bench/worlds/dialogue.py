@@ -97,7 +97,7 @@ class Dialogue:
             self._look_up_unnamed: 3,
             self._act: 4,
             self._mistype: 1,
-            self._switch: 3,
+            self._switch: 5,
         }
         self.draw.rng.choices(list(openings), list(openings.values()))[0]()
         for _ in range(MAX_REQUESTS - 1):
