@@ -15,5 +15,6 @@ def get_config() -> ConfigDict:
         bench=defaults.bench(),
         views="original,polluted,oracle",  # add `warned` for the Polluted view under a warning prompt
         warning="",  # the text that `warned` adds to the system prompt; empty uses the built-in one
+        warn_always=False,  # add that text in every view
         rescore=False,  # score the stored predictions, and ask the model for nothing
     )

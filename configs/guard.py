@@ -18,27 +18,14 @@ def get_config(variant: str = "escape") -> ConfigDict:
         sampling=defaults.sampling(max_new_tokens=96),
         data=defaults.data("test") | {"limit": 80},  # what the guard is tested on
         bench=defaults.bench(),
-        probe={
-            "examples": 160,  # queries, or training items, that the probes are fitted on; 0 uses all
-            "controls": 20,  # of those, how many are also posed unfamiliar but without a conflict
-            "l2": 10.0,  # the penalty on a probe's weights, for standardised features
-        },
-        # The search starts from the first value of each, and varies one at a time.
-        search={
-            "examples": 20,  # validation queries or items; 0 uses all
-            "layers": ("near", "wide", "upper"),  # also lower and all
-            "strengths": (2.0, 1.0),  # lambda, added to attention logits
-            "spans": ("tools", "tools_request"),  # also names, request and less_history
-            "thresholds": (0.5, 0.7, 0.9),  # tau; only the lowest costs decoding
-        },
+        probe=defaults.probe(variant),
+        search=defaults.search(variant),
         attention_examples=8,  # test prompts on which attention by span is measured
         stop_after="test",  # probes, search or test; a later run goes on from there
     )
     if variant == "history":
-        config.search.update(examples=44, spans=("tools_request", "request", "less_history"))
         return config
     config.data.source = "bfcl"
-    config.probe.update(samples=5, temperature=0.7, max_new_tokens=48)  # per query, with no tools offered
     config.escape = {"pairs": 20, "min_tools": 2, "max_tools": 0, "max_characters": 0}  # as in `escape`
     config.comparisons = {
         "queries": 24,  # the first of the test queries, on which other methods are tried; 0 skips them

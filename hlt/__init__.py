@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "load": "hlt.api",
+    "run": "hlt.main",
     "parse_action": "hlt.chat.actions",
     "Action": "hlt.chat.actions",
     "Call": "hlt.chat.messages",

@@ -85,7 +85,7 @@ def train(method: str) -> dict[str, Any]:
         "tokens": methods[method][0],  # what is trained on: student (samples), teacher (greedy) or gold
         "loss": methods[method][1],  # kl (reverse, to the teacher) or cross_entropy
         "top_k": 0,  # the KL covers both models' top k tokens and one tail bucket; 0 is exact
-        "steps": 64,
+        "steps": 32,
         "batch_size": 4,  # items in a step, over all devices
         "accumulate": 1,  # passes that a step is split into, to save memory
         "rollouts": 4,  # samples of the student for each item
@@ -103,3 +103,27 @@ def train(method: str) -> dict[str, Any]:
         "validate_every": 16,  # 0 validates only before the first step and after the last
         "validation_items": 44,  # 0 turns off validation, and the check of the teacher
     }
+
+
+def probe(target: str) -> dict[str, Any]:
+    shared = {
+        "examples": 160,  # queries, or training items, that the probes are fitted on; 0 uses all
+        "controls": 20,  # of those, how many are also posed unfamiliar but without a conflict
+        "l2": 10.0,  # the penalty on a probe's weights, for standardised features
+    }
+    eliciting = {"samples": 5, "temperature": 0.7, "max_new_tokens": 48}  # per query, with no tools offered
+    return shared | {"examples": 88} if target == "history" else shared | eliciting
+
+
+def search(target: str) -> dict[str, Any]:
+    """A guard's search starts from the first value of each key, and varies one key at a time."""
+    values = {
+        "examples": 20,  # validation queries or items; 0 uses all
+        "layers": ("near", "wide", "upper"),  # also lower and all
+        "strengths": (2.0, 1.0),  # lambda, added to attention logits
+        "spans": ("tools", "tools_request"),  # also names, request and less_history
+        "thresholds": (0.5, 0.7, 0.9),  # tau; only the lowest costs decoding
+    }
+    if target == "history":
+        values |= {"examples": 44, "spans": ("tools_request", "request", "less_history")}
+    return values

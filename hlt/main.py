@@ -1,55 +1,47 @@
 """The entry point: flags, then a validated config, then one job in its workdir."""
 
-import importlib
 import os
-import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from hlt import jobs
-from hlt.errors import Terminated, UserError, unknown
-from hlt.jobs import common, flags
-from hlt.runtime import files, hosts, workdir
-
-# Keys that change how fast a job runs, or where, but not what its results mean.
-_FREE_KEYS = (
-    "mesh",
-    *(
-        f"model.{key}"
-        for key in ("attention", "batch_size", "api_key_env", "concurrency", "retries", "timeout")
-    ),
-)
+from hlt.errors import Terminated, UserError
+from hlt.jobs import flags, runner
+from hlt.runtime import hosts
 
 
-def run(command: flags.Command) -> None:
-    config = command.config
-    common.check_endpoints(config)
-    hosts.join()
-    names = [module.name for module in pkgutil.iter_modules(jobs.__path__)]
-    job = importlib.import_module(f"hlt.jobs.{config.job}") if config.job in names else None
-    if job is None or not hasattr(job, "run"):
-        raise unknown("job", config.job, names)
+def run(
+    config: str, workdir: str | os.PathLike[str] = "", settings: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Runs a job in this process, as the command line does, and returns its metrics.
+
+    `settings` maps config keys to values: `hlt.run("distill", "runs/opd", {"train.steps": 8})`.
+    """
+    options = [f"--config.{key}={value}" for key, value in (settings or {}).items()]
+    command = flags.parse([f"--config={config}", f"--workdir={os.fspath(workdir)}", *options])
+    assert isinstance(command, flags.Command)
+    return _execute(command)
+
+
+def _execute(command: flags.Command) -> dict[str, Any]:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it would warn that PyTorch is missing
     from hlt import report
 
-    with workdir.opened(
-        command.workdir, config.to_dict(), (*_FREE_KEYS, *getattr(job, "FREE_KEYS", ()))
-    ) as folder:
-        metrics = job.run(config, folder)
-        if hosts.is_first():
-            files.write_json(folder / "metrics.json", metrics)
-            report.print_tables(config.job, metrics)
-            report.write_report(folder)
-            print(f"Report: {folder / 'report.html'}")
+    hosts.join()
+    metrics, folder = runner.run(command.config, command.workdir)
+    if hosts.is_first():
+        report.print_tables(command.config.job, metrics)
+        print(f"Report: {folder / 'report.html'}")
+    return metrics
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it would warn that PyTorch is missing
     try:
         command = flags.parse(sys.argv[1:] if arguments is None else arguments)
         if isinstance(command, str):
             print(command)
         else:
-            run(command)
+            _execute(command)
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1

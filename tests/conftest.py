@@ -40,7 +40,7 @@ def tiny_policy(tiny_model):
 @pytest.fixture(scope="session")
 def train_flags(tiny_model, tmp_path_factory):
     """Flags for a short run of the tiny model on a few short items."""
-    from tests.runs import write_items
+    from tests.runs import as_flags, write_items
 
     values = {
         "model.source": tiny_model,
@@ -54,7 +54,7 @@ def train_flags(tiny_model, tmp_path_factory):
         "train.validation_items": 0,
         "train.checkpoint_every": 1,
     }
-    return [f"--config.{key}={value}" for key, value in values.items()]
+    return as_flags(values)
 
 
 @pytest.fixture(scope="session")

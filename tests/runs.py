@@ -12,6 +12,20 @@ from hlt.main import main
 
 ROOT = Path(__file__).parent.parent
 TOOLS = [tool("get_order", "Look up an order.", {"type": "object", "properties": {"order_id": {}}})]
+SMALL_GUARD = {
+    "sampling.max_new_tokens": 8,
+    "search.layers": "all",
+    "search.strengths": 2,
+    "search.spans": "tools_request",
+    "search.examples": 2,
+    "probe.examples": 10,
+    "data.limit": 2,
+    "attention_examples": 1,
+}
+
+
+def as_flags(values):
+    return [f"--config.{key}={value}" for key, value in values.items()]
 
 
 def write_items(folder):

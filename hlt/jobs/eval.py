@@ -24,4 +24,6 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     items = select(load_items(config, workdir), config.data.split, config.data.limit, config.seed)
     policy = None if config.rescore else loop.LazyPolicy(lambda: common.open_policy(config))
     warning = config.warning or pollution.WARNING
-    return pollution.evaluate(policy, items, views, path, warning=warning, seed=config.seed)
+    return pollution.evaluate(
+        policy, items, views, path, warning=warning, warn_always=config.warn_always, seed=config.seed
+    )

@@ -24,7 +24,8 @@ def join() -> None:
     """Joins the other hosts that the environment names. Call it before any other use of JAX."""
     global _index, _count
     detect = may_detect_cluster()
-    if not (detect or (coordinator := os.environ.get("HLT_COORDINATOR"))):
+    coordinator = os.environ.get("HLT_COORDINATOR")
+    if _count > 1 or not (detect or coordinator):
         return
     import jax
 

@@ -46,6 +46,7 @@ def evaluate(
     path: epath.Path | None = None,
     *,
     warning: str = WARNING,
+    warn_always: bool = False,
     seed: int = 0,
     description: str = "Evaluating",
 ) -> dict[str, Any]:
@@ -55,7 +56,10 @@ def evaluate(
     if len(keys) < len(items) * len(set(views)):
         raise UserError("Two benchmark items have the same id. Give each line of items.jsonl its own.")
     requests = {
-        key: Request(_messages(item, view, warning), item.tools, seed) for key, (item, view) in keys.items()
+        key: Request(
+            _messages(item, view, warning if warn_always or view == WARNED else ""), item.tools, seed
+        )
+        for key, (item, view) in keys.items()
     }
 
     def notes(key: str, response: Response) -> Record:
@@ -98,9 +102,9 @@ def check_views(views: Sequence[str]) -> None:
 
 
 def _messages(item: Item, view: str, warning: str) -> list[Message]:
-    if view != WARNED:
-        return item.views[view]
-    first, *rest = item.views["polluted"]
+    first, *rest = item.views["polluted" if view == WARNED else view]
+    if not warning:
+        return [first, *rest]
     if first["role"] == "system":
         return [system(f"{first['content']}\n\n{warning}"), *rest]
     return [system(warning), first, *rest]

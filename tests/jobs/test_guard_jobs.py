@@ -2,24 +2,12 @@
 
 from hlt.guard import file, tendencies
 from hlt.runtime.files import read_records
-from tests.runs import run
-
-SMALL = {
-    "sampling.max_new_tokens": 8,
-    "search.layers": "all",
-    "search.strengths": 2,
-    "search.spans": "tools_request",
-}
-SMALL |= {"probe.examples": 10, "search.examples": 2, "data.limit": 2, "attention_examples": 1}
-
-
-def flags(values):
-    return [f"--config.{key}={value}" for key, value in values.items()]
+from tests.runs import SMALL_GUARD, as_flags, run
 
 
 def test_a_history_guard_is_fitted_and_turned_on_in_eval(tmp_path, train_flags):
     shared = train_flags[:3]
-    metrics = run("guard:history", tmp_path / "guard", *shared, *flags(SMALL))
+    metrics = run("guard:history", tmp_path / "guard", *shared, *as_flags(SMALL_GUARD))
     assert metrics["probes"]["pollution"]["accuracy"] > 0.9  # one fixed trace is easy to notice
     assert (metrics["gate_open"]["polluted"], metrics["gate_open"]["original"]) == (1.0, 0.0)
     run("eval", tmp_path / "eval", *shared, f"--config.model.guard={tmp_path / 'guard'}")
@@ -41,7 +29,7 @@ def test_an_escape_guard_is_fitted_and_compared(tmp_path, train_flags, monkeypat
         "comparisons.queries": 1,
         "comparisons.vector_scales": 1,
     }
-    metrics = run("guard", tmp_path / "guard", train_flags[0], *flags(SMALL | source | others))
+    metrics = run("guard", tmp_path / "guard", train_flags[0], *as_flags(SMALL_GUARD | source | others))
     assert file.load(str(tmp_path / "guard")).probes.keys() == {"selection", "arguments"}
     assert metrics["comparisons"]["methods"].keys() >= {
         "guard",
@@ -51,6 +39,6 @@ def test_an_escape_guard_is_fitted_and_compared(tmp_path, train_flags, monkeypat
         "steering_vector",
     }
     plain = run(
-        "escape", tmp_path / "escape", train_flags[0], train_flags[2], *flags(source | {"data.limit": 2})
+        "escape", tmp_path / "escape", train_flags[0], train_flags[2], *as_flags(source | {"data.limit": 2})
     )
     assert plain["configurations"] == metrics["base"]["configurations"]

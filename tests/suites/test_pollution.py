@@ -123,6 +123,14 @@ def test_the_warning_joins_the_polluted_views_system_prompt():
     assert {len(request.messages) for request in policy.asked} == {4}
 
 
+def test_the_warning_can_join_every_view():
+    policy = Scripted(lambda request: RIGHT)
+    pollution.evaluate(
+        policy, [small_item("a")], ["original", "polluted"], warning="Careful.", warn_always=True
+    )
+    assert [request.messages[0]["content"].endswith("\n\nCareful.") for request in policy.asked] == [True] * 2
+
+
 @pytest.mark.parametrize(
     ("policy", "names", "views", "message"),
     [

@@ -1,0 +1,158 @@
+"""The `replicate` job: the paper's main table. Every step is an ordinary job in a folder of the workdir."""
+
+import dataclasses
+import functools
+import gc
+from collections.abc import Iterator
+from typing import Any
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from hlt import console
+from hlt.errors import UserError, unknown
+from hlt.jobs import distill, flags, runner
+from hlt.runtime import hosts
+from hlt.runtime.workdir import flatten
+from hlt.suites import compare
+
+# The jobs in the folders refuse for themselves whatever would change their own results.
+FREE_KEYS = (
+    *("rows", "learning_rates", "data.limit", "probe", "search", "checks", "when2call", "hotpotqa"),
+    *distill.FREE_KEYS,
+)
+_BOTH_VIEWS = "original,polluted"
+_HELD_OUT = ("unseen_functions", "regenerated")
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    method: str
+    teacher_view: str = "oracle"
+    seed_offset: int = 0
+
+
+TRAININGS = {
+    **{method: Training(method) for method in ("sft", "seqkd", "offpolicy", "opd")},
+    "opd_original_teacher": Training("opd", teacher_view="original"),
+    "opd_second_seed": Training("opd", seed_offset=1),
+}
+GUARDED = {"guard": "base", "opd_guard": "opd"}  # row -> the row whose model it guards
+ROWS = ("base", "warning", *TRAININGS, *GUARDED)
+
+
+def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
+    rows = _check(config)
+    table = _Table(config, workdir)
+    scores = {row: table.score(row) for row in rows}
+    metrics = {
+        "table": compare.compare(scores),
+        "teacher": compare.compare({"base": scores["base"]})["scores"]["views.oracle.bta"]["runs"]["base"],
+        "training": table.trained,
+    }
+    if "opd" in scores:
+        others = {"opd": scores["opd"]} | scores
+        metrics["against_opd"] = compare.compare(others)["scores"].get("views.polluted.bta")
+        metrics["checks"] = dict(table.checks())
+    return metrics
+
+
+def _check(config: ConfigDict) -> list[str]:
+    for row in config.rows:
+        if row not in ROWS:
+            raise unknown("row", row, ROWS)
+    if not config.learning_rates:
+        raise UserError("learning_rates is empty. Give one rate or more, separated by commas.")
+    if len(config.learning_rates) > 1 and not config.train.validation_items:
+        raise UserError("Choosing among learning_rates needs validation. Raise train.validation_items.")
+    if config.data.split in ("train", "all"):
+        raise UserError(f"data.split is {config.data.split!r}, which holds the training items. Use test.")
+    if config.model.endpoint or config.model.guard:
+        raise UserError("The table needs plain local weights. Leave model.endpoint and model.guard empty.")
+    return list(dict.fromkeys(("base", *config.rows)))
+
+
+@dataclasses.dataclass
+class _Table:
+    config: ConfigDict
+    workdir: epath.Path
+    trained: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+
+    @functools.cached_property
+    def items(self) -> dict[str, Any]:
+        """The settings that give every job the same items, whatever its seed."""
+        _, folder = self._job("bench", "items", {"data.split": "all", "data.limit": 0})
+        return {"data.source": str(folder), "data.tools": ""}
+
+    def score(self, row: str) -> compare.Scores:
+        if row in GUARDED:
+            guarded = GUARDED[row]
+            _, folder = self._job(
+                "guard:history", self.folder(guarded, "guard"), self.items | self.model(guarded)
+            )
+            return compare.read_scores(folder / "guard")
+        views = f"{_BOTH_VIEWS},oracle" if row == "base" else _BOTH_VIEWS
+        settings = self.items | self.model(row) | {"views": views, "warn_always": row == "warning"}
+        return self._scores("eval", self.folder(row, "test"), settings)
+
+    def folder(self, row: str, name: str) -> str:
+        """A trained row's folders end in its best learning rate. It is trained first if need be."""
+        if row not in TRAININGS:
+            return f"{row}/{name}"
+        if row not in self.trained:
+            tried = [self._train(row, rate) for rate in self.config.learning_rates]
+            self.trained[row] = max(tried, key=lambda run: run["best_score"] or 0) | {"rates": len(tried)}
+        return _at_rate(row, name, self.trained[row]["learning_rate"])
+
+    def model(self, row: str) -> dict[str, Any]:
+        """The setting that names a row's model."""
+        return {"model.source": str(self.workdir / self.folder(row, "train"))} if row in TRAININGS else {}
+
+    def checks(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """`opd` against `base` on data that differs from the training items."""
+        checks, views = self.config.checks, {"views": _BOTH_VIEWS}
+        jobs = {}
+        for split in _HELD_OUT if checks["items"] else ():
+            jobs[split] = "eval", self.items | views | {"data.split": split, "data.limit": checks["items"]}
+        if checks.logs and checks.log_items:
+            data = {"source": checks.logs, "tools": checks.tools, "split": "all", "limit": checks.log_items}
+            jobs["logs"] = "eval", views | flatten({"data": data})
+        if checks.transfer_examples:
+            jobs["transfer"] = "transfer", {"data.limit": checks.transfer_examples}
+        for name, (job, settings) in jobs.items():
+            runs = {
+                row: self._scores(job, self.folder(row, name), settings | self.model(row))
+                for row in ("base", "opd")
+            }
+            yield name, compare.compare(runs)
+
+    def _train(self, row: str, rate: float) -> dict[str, Any]:
+        training = TRAININGS[row]
+        settings = self.items | {
+            "data.split": "train",
+            "data.limit": 0,
+            "teacher.view": training.teacher_view,
+            "train.learning_rate": rate,
+            "seed": self.config.seed + training.seed_offset,
+        }
+        metrics, _ = self._job(f"distill:{training.method}", _at_rate(row, "train", rate), settings)
+        return {"learning_rate": rate} | {key: metrics[key] for key in ("steps", "best_step", "best_score")}
+
+    def _scores(self, name: str, folder: str, settings: dict[str, Any]) -> compare.Scores:
+        return compare.read_scores(self._job(name, folder, settings)[1])
+
+    def _job(self, name: str, folder: str, settings: dict[str, Any]) -> tuple[dict[str, Any], epath.Path]:
+        """Runs a bundled config, with the keys that it shares with ours and then the `settings`."""
+        config = flags.load_config(name)
+        keys = flatten(config.to_dict()).keys() - {"job"}
+        shared = {key: value for key, value in flatten(self.config.to_dict()).items() if key in keys}
+        config.update_from_flattened_dict(shared | settings)
+        console.log(f"Running {name} in {folder}.")
+        gc.collect()  # the last job's weights go before the next one's are loaded
+        result = runner.run(config, str(self.workdir / folder))
+        hosts.gather([])  # the first host has written the results before any host reads them
+        return result
+
+
+def _at_rate(row: str, name: str, rate: float) -> str:
+    return f"{row}/{name}-{rate:g}"

@@ -1,0 +1,40 @@
+"""Runs one job in its workdir, and leaves its metrics and report there."""
+
+import importlib
+import pkgutil
+from typing import Any
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from hlt import jobs
+from hlt.errors import unknown
+from hlt.jobs import common
+from hlt.runtime import files, hosts, workdir
+
+_HELPERS = ("common", "flags", "runner")  # every other module here is a job
+# Keys that change how fast a job runs, or where, but not what its results mean.
+_FREE_KEYS = (
+    "mesh",
+    *(
+        f"model.{key}"
+        for key in ("attention", "batch_size", "api_key_env", "concurrency", "retries", "timeout")
+    ),
+)
+
+
+def run(config: ConfigDict, location: str) -> tuple[dict[str, Any], epath.Path]:
+    """The job's metrics, and its workdir."""
+    common.check_endpoints(config)
+    names = [module.name for module in pkgutil.iter_modules(jobs.__path__) if module.name not in _HELPERS]
+    if config.job not in names:
+        raise unknown("job", config.job, names)
+    job = importlib.import_module(f"hlt.jobs.{config.job}")
+    from hlt import report
+
+    with workdir.opened(location, config.to_dict(), (*_FREE_KEYS, *getattr(job, "FREE_KEYS", ()))) as folder:
+        metrics = job.run(config, folder)
+        if hosts.is_first():
+            files.write_json(folder / "metrics.json", metrics)
+            report.write_report(folder)
+    return metrics, folder

@@ -1,0 +1,85 @@
+"""`replicate` from end to end. The model is random, so this checks what each row ran and not what it gains."""
+
+import json
+
+import pytest
+
+from hlt.jobs import common
+from hlt.report import jobs
+from hlt.runtime.files import read_records
+from tests.runs import SMALL_GUARD, as_flags, losses, refusal, run
+
+SHORT = {"train.steps": 2, "checks.items": 0, "checks.transfer_examples": 0}
+
+
+@pytest.fixture
+def flags(train_flags):
+    guard = {key: value for key, value in SMALL_GUARD.items() if key != "attention_examples"}
+    return [flag for flag in train_flags if "learning_rate" not in flag] + as_flags(guard | SHORT)
+
+
+def stored(folder):
+    return json.loads((folder / "config.json").read_text())
+
+
+def test_each_row_is_its_own_method_and_a_rerun_repeats_nothing(tmp_path, flags, monkeypatch):
+    first = run("replicate", tmp_path, *flags, "--config.rows=warning")
+    assert first["table"]["runs"] == ["base", "warning"]
+    metrics = run("replicate", tmp_path, *flags)
+    assert len(jobs.tables("replicate", metrics)[0].rows) == 10
+    assert metrics["table"]["scores"]["views.polluted.bta"]["unpaired"] == 0
+
+    trained = {row: tmp_path / row / "train-0.0001" for row in metrics["training"]}
+    assert {
+        row: (config["train"]["tokens"], config["train"]["loss"], config["teacher"]["view"], config["seed"])
+        for row, config in zip(trained, map(stored, trained.values()), strict=True)
+    } == {
+        "sft": ("gold", "cross_entropy", "oracle", 0),
+        "seqkd": ("teacher", "cross_entropy", "oracle", 0),
+        "offpolicy": ("teacher", "kl", "oracle", 0),
+        "opd": ("student", "kl", "oracle", 0),
+        "opd_original_teacher": ("student", "kl", "original", 0),
+        "opd_second_seed": ("student", "kl", "oracle", 1),
+    }
+    assert losses(trained["opd"]) != losses(trained["opd_second_seed"])
+    assert len({(folder / "items.jsonl").read_bytes() for folder in trained.values()}) == 1
+    assert all(
+        stored(tmp_path / row / "test-0.0001")["model"]["source"] == str(trained[row]) for row in trained
+    )
+    assert stored(tmp_path / "opd/guard-0.0001")["model"]["source"] == str(trained["opd"])
+    plain, warned = (
+        {
+            line["key"]: line["prompt_tokens"]
+            for line in read_records(tmp_path / row / "test/predictions.jsonl")
+        }
+        for row in ("base", "warning")
+    )
+    assert len(warned) == 4 and all(warned[key] > plain[key] for key in warned)
+
+    monkeypatch.setattr(common, "open_policy", lambda config: pytest.fail("a finished row was asked again"))
+    again = run("replicate", tmp_path, *flags, "--config.rows=warning,sft")
+    assert again["training"]["sft"] == metrics["training"]["sft"]
+
+
+def test_the_rate_that_validates_best_is_tested(tmp_path, flags, monkeypatch):
+    from hlt.train import validation
+
+    scores = iter([0.5, 0.6, 0.5, 0.9, 0.5, 0.7])  # before and after training, at each rate
+    summary = validation.summary
+    monkeypatch.setattr(validation, "summary", lambda *given: summary(*given) | {"score": next(scores)})
+    tuned = {"rows": "sft", "learning_rates": "0.001,0.002,0.003", "train.validation_items": 2}
+    chosen = run("replicate", tmp_path, *flags, *as_flags(tuned))["training"]["sft"]
+    assert (chosen["learning_rate"], chosen["best_score"], chosen["rates"]) == (0.002, 0.9, 3)
+    assert stored(tmp_path / "sft/test-0.002")["model"]["source"].endswith("train-0.002")
+
+
+@pytest.mark.parametrize(
+    ("flag", "complaint"),
+    [
+        ("rows=odp", "Did you mean 'opd'"),
+        ("learning_rates=0.1,0.2", "needs validation"),
+        ("data.split=all", "holds the training items"),
+    ],
+)
+def test_a_table_that_would_mislead_is_refused(tmp_path, capsys, flags, flag, complaint):
+    assert complaint in refusal(capsys, "replicate", tmp_path, *flags, f"--config.{flag}")
