@@ -1,0 +1,35 @@
+"""The notebooks run from top to bottom in a real kernel, with a tiny model in their parameter cell."""
+
+import nbformat
+from nbclient import NotebookClient
+
+from tests.runs import ROOT, SMALL_GUARD
+
+
+def outputs(name, folder, settings, monkeypatch):
+    notebook = nbformat.read(ROOT / "colab" / f"{name}.ipynb", as_version=4)
+    assert not any(cell.get("outputs") for cell in notebook.cells), "commit notebooks without outputs"
+    [cell] = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())]
+    others = {key: value for key, value in settings.items() if key != "model.source"}
+    cell.source += f"\nMODEL = {settings['model.source']!r}\nSETTINGS = {others!r}"
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute()
+    found = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    text = "".join(output.get("text", "") for output in found)
+    return text, [output.data for output in found if "data" in output]
+
+
+def settings_of(flags):
+    return dict(flag.removeprefix("--config.").split("=") for flag in flags)
+
+
+def test_the_hijack_notebook_shows_an_item_before_and_after_training(tmp_path, train_flags, monkeypatch):
+    text, shown = outputs("hijack", tmp_path, settings_of(train_flags), monkeypatch)
+    assert "planted user" in text and text.count("Polluted:") == 2
+    assert (tmp_path / "runs/demo/hf/config.json").exists()
+    assert "Before and after training" in shown[-1]["text/html"]
+
+
+def test_the_guard_notebook_draws_attention(tmp_path, train_flags, monkeypatch):
+    text, shown = outputs("guard", tmp_path, settings_of(train_flags[:3]) | SMALL_GUARD, monkeypatch)
+    assert "Guarded:" in text and any("image/png" in data for data in shown)
