@@ -51,7 +51,9 @@ def fit(examples: Examples, layer: int, l2: float) -> Probe:
     features = np.concatenate([examples.calm[:, layer], examples.conflicting[:, layer]]).astype(np.float64)
     mean, deviation = features.mean(0), features.std(0) + 1e-6
     labels = np.repeat([0, 1], len(examples.calm))
-    model = LogisticRegression(C=1 / l2, max_iter=1000).fit((features - mean) / deviation, labels)
+    model = LogisticRegression(max_iter=1000)
+    # The same optimum as a penalty of l2, whose argument has another name from scikit-learn 1.10 on.
+    model.fit((features - mean) / deviation, labels, sample_weight=np.full(len(labels), 1 / l2))
     weights = model.coef_[0] / deviation
     return Probe(layer, weights.astype(np.float32), float(model.intercept_[0] - mean @ weights))
 

@@ -17,6 +17,7 @@ from hlt.model.tree import Tokens
 from hlt.policy.batching import batches
 from hlt.policy.protocol import Policy, Request, Response, Sampling
 from hlt.policy.sampler import Steering, sample
+from hlt.runtime import caches
 from hlt.runtime.mesh import row_count
 
 # Given a batch's prefill and its requests by row, says how to steer its decoding, if at all.
@@ -135,6 +136,8 @@ class LocalPolicy(Policy):
             self.recent.insert(0, (self.model, filled))
             sizes = np.cumsum([kept.nbytes for _, kept in self.recent])
             del self.recent[int(np.clip((sizes <= KEPT_BYTES * mesh.size).sum(), 1, _KEPT_BATCHES)) :]
+            if sizes[-1] > KEPT_BYTES * mesh.size:
+                caches.return_freed_memory()
             yield rows, filled
 
 

@@ -1,15 +1,13 @@
 """`traces` and `transfer` from the command line, into the report and `compare`."""
 
-import json
 
 import pytest
 from etils import epath
 
-from hlt import main
+import hlt
 from hlt.chat.normalise import normalise_messages
 from hlt.data import bfcl
 from hlt.errors import UserError
-from hlt.jobs import flags
 from hlt.policy.protocol import Request
 from hlt.suites import compare
 from tests.mock_server import completion, serving
@@ -17,9 +15,7 @@ from tests.suites.players import ground_truth
 
 
 def run(config, folder, changes):
-    options = [f"--config.{key}={value}" for key, value in changes.items()]
-    main.run(flags.parse([f"--config={config}", f"--workdir={folder}", *options]))
-    return json.loads((folder / "metrics.json").read_text()), (folder / "report.html").read_text()
+    return hlt.run(config, folder, changes), (folder / "report.html").read_text()
 
 
 def test_traces_through_a_server_that_drops_the_reasoning_field(tmp_path):
