@@ -52,7 +52,8 @@ def rms_norm(x: jax.Array, weight: jax.Array, eps: float) -> jax.Array:
 def rotation(architecture: Architecture, positions: jax.Array) -> jax.Array:
     """RoPE's cosines and sines, [2, rows, 1, tokens, head_dim / 2], for positions [rows, tokens]."""
     angles = positions[:, None, :, None] * architecture.rope.frequencies(architecture.head_dim)
-    return jnp.stack([jnp.cos(angles), jnp.sin(angles)])
+    # Without the barrier, XLA works them out again for every head of every layer.
+    return jax.lax.optimization_barrier(jnp.stack([jnp.cos(angles), jnp.sin(angles)]))
 
 
 def rotate(x: jax.Array, turn: jax.Array) -> jax.Array:
