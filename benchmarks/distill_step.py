@@ -122,7 +122,8 @@ def time_hlt(
 
     caches.keep_freed_memory()
     changes = {"batch_size": items, "max_new_tokens": NEW_TOKENS, "learning_rate": RATE, "lora_rank": 0}
-    recipe, tuning = Recipe(**defaults.train("opd") | changes | {"rollouts": ROLLOUTS}), Tuning()
+    changes |= {"rollouts": ROLLOUTS, "loss": "reverse_kl", "cut_below": 0.0}  # the loss that TRL has
+    recipe, tuning = Recipe(**defaults.train("opd") | changes), Tuning()
     base = load_model(find_source(MODEL), choose_compute(make_mesh(), "float32"), tokens=0)
     # A lone item shares its opening with nothing, so there the teacher gets no cache of it.
     teacher = Teacher(base, [np.int32(pairs[0][1][:shared])] if items > 1 else [])

@@ -27,8 +27,11 @@ def get_config(variant: str = "1.7b") -> ConfigDict:
         train=defaults.train(method or "opd"),
         sampling=defaults.sampling(),
     )
+    if config.train.loss != "cross_entropy":
+        config.train.loss = "reverse_kl"
     config.train.update(
         top_k=16,
+        cut_below=0.0,
         steps=400,
         batch_size=32,
         accumulate=4,  # on eight chips, one prompt for each in a pass

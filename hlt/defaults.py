@@ -74,8 +74,8 @@ def teacher() -> dict[str, Any]:
 
 def train(method: str) -> dict[str, Any]:
     methods = {
-        "opd": ("student", "kl"),
-        "offpolicy": ("teacher", "kl"),
+        "opd": ("student", "forward_kl"),
+        "offpolicy": ("teacher", "forward_kl"),
         "seqkd": ("teacher", "cross_entropy"),
         "sft": ("gold", "cross_entropy"),
     }
@@ -83,13 +83,14 @@ def train(method: str) -> dict[str, Any]:
         raise unknown("training method", method, methods)
     return {
         "tokens": methods[method][0],  # what is trained on: student (samples), teacher (greedy) or gold
-        "loss": methods[method][1],  # kl (reverse, to the teacher) or cross_entropy
+        "loss": methods[method][1],  # forward_kl or reverse_kl (to the teacher), or cross_entropy
         "top_k": 0,  # the KL covers both models' top k tokens and one tail bucket; 0 is exact
         "steps": 32,
         "batch_size": 4,  # items in a step, over all devices
         "accumulate": 1,  # passes that a step is split into, to save memory
         "rollouts": 4,  # samples of the student for each item
         "temperature": 1.0,
+        "cut_below": 1e-4,  # a sample ends at its first token that the teacher finds less likely than this
         "max_new_tokens": 128,
         "learning_rate": 1e-4,
         "warmup": 0.1,  # share of the steps; cosine decay to a tenth follows

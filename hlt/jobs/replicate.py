@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from etils import epath
@@ -14,7 +14,7 @@ from hlt.errors import UserError, unknown
 from hlt.jobs import distill, flags, runner
 from hlt.runtime import hosts
 from hlt.runtime.workdir import flatten
-from hlt.suites import compare
+from hlt.suites import compare, stats
 
 # The jobs in the folders refuse for themselves whatever would change their own results.
 FREE_KEYS = (
@@ -45,15 +45,19 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     rows = _check(config)
     table = _Table(config, workdir)
     scores = {row: table.score(row) for row in rows}
+    checks = dict(table.checks()) if "opd" in scores else {}
+    return side_by_side(scores) | {"training": table.trained, "checks": checks}
+
+
+def side_by_side(scores: Mapping[str, compare.Scores]) -> dict[str, Any]:
+    """The rows against `base`, which comes first and has the Oracle view too, and against `opd`."""
     metrics = {
         "table": compare.compare(scores),
-        "teacher": compare.compare({"base": scores["base"]})["scores"]["views.oracle.bta"]["runs"]["base"],
-        "training": table.trained,
+        "teacher": stats.estimate(scores["base"]["views.oracle.bta"]).fields("value"),
     }
     if "opd" in scores:
-        others = {"opd": scores["opd"]} | scores
+        others = {"opd": scores["opd"], **scores}
         metrics["against_opd"] = compare.compare(others)["scores"].get("views.polluted.bta")
-        metrics["checks"] = dict(table.checks())
     return metrics
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 
 import einops
@@ -116,6 +117,23 @@ def log_probs(
     ]
 
 
+def inner_log_probs(model: Model, continuation: Continuation, hidden: jax.Array) -> Completions:
+    """Per row, prompt and completion, the log-probability of each token but the last, from `final_hidden`.
+
+    Those tokens are the chunk's own, so one that several completions share is scored once.
+    """
+    parents = np.zeros(hidden.shape[:2], np.int32)
+    for row, groups in enumerate(continuation.places):
+        for places in itertools.chain.from_iterable(groups):
+            parents[row, places[1:]] = places[:-1]
+    before = _take_positions(hidden, parents)
+    scores = np.asarray(_target_log_probs(head_only(model), before, continuation.chunk.tokens))
+    return [
+        [[row[places[1:]] for places in group] for group in groups]
+        for row, groups in zip(scores, continuation.places, strict=True)
+    ]
+
+
 def last_token_states(model: Model, prefill: Prefill) -> np.ndarray:
     """[rows, prompts, layers, width]: every layer's output at each prompt's last token."""
     opening = [[[prompt[-1:]] for prompt in row] for row in prefill.prompts]
@@ -140,6 +158,11 @@ def _states(model: Model, cache: Cache, chunk: Chunk) -> jax.Array:
 @functools.partial(jax.jit, static_argnums=0)
 def _on_every_host(compute: Compute, array: jax.Array) -> jax.Array:
     return constrain(compute.mesh, array)
+
+
+@jax.jit
+def _take_positions(hidden: jax.Array, positions: jax.Array) -> jax.Array:
+    return jnp.take_along_axis(hidden, positions[..., None], axis=1)
 
 
 @jax.jit

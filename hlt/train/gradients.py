@@ -52,9 +52,10 @@ class Targets(struct.PyTreeNode):
 
     counts: jax.Array  # [rows, places]: how many completions pass through the place
     tokens: jax.Array  # [rows, places]
+    loss: str = struct.field(pytree_node=False)
+    top_k: int = struct.field(pytree_node=False)
     teacher_hidden: jax.Array | None = None  # [rows, places, teacher's width]
     teacher_head: Model | None = None
-    top_k: int = struct.field(pytree_node=False, default=0)
 
 
 class Sums(NamedTuple):
@@ -131,7 +132,9 @@ def _score(
         if targets.teacher_head is None or part.teacher_hidden is None:
             each = -token_log_probs(scores, part.tokens)
         else:
-            each = losses.reverse_kl(scores, logits(targets.teacher_head, part.teacher_hidden), targets.top_k)
+            wanted = logits(targets.teacher_head, part.teacher_hidden)
+            first, second = (wanted, scores) if targets.loss == "forward_kl" else (scores, wanted)
+            each = losses.kl(first, second, targets.top_k)
         totals = jnp.stack([(x * part.counts).sum() for x in (each, losses.entropy(scores), 1.0)])
         return totals[0], totals
 

@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from hlt.model.decoder import NEVER
 
 
-def reverse_kl(student: jax.Array, teacher: jax.Array, top_k: int = 0) -> jax.Array:
-    """KL(student || teacher), over the whole vocabulary or over the union of both models' `top_k` tokens.
+def kl(first: jax.Array, second: jax.Array, top_k: int = 0) -> jax.Array:
+    """KL(first || second), over the whole vocabulary or over the union of both models' `top_k` tokens.
 
     The tokens outside the union form one bucket, so the result is a true KL and never negative.
     """
-    width = min(student.shape[-1], teacher.shape[-1])  # beyond it, one of them has only padding
-    log_p, log_q = (jax.nn.log_softmax(scores[..., :width]) for scores in (student, teacher))
+    width = min(first.shape[-1], second.shape[-1])  # beyond it, one of them has only padding
+    log_p, log_q = (jax.nn.log_softmax(scores[..., :width]) for scores in (first, second))
     terms = jnp.exp(log_p) * (log_p - log_q)
     if not top_k:
         return terms.sum(-1)

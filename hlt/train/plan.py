@@ -110,8 +110,8 @@ def _walk(ledger: _Ledger, base: Model, teacher: Model, tuning: Tuning, recipe: 
 
     completions = [_distinct([recipe.max_new_tokens] * rollouts, per_row) for _ in prompts]
     continuation = lay_out(compute, filled, completions)
-    targets = step.place_targets(continuation, completions).replace(top_k=recipe.top_k)
-    if recipe.loss == "kl":
+    targets = step.place_targets(continuation, completions, recipe)
+    if recipe.soft_targets:
         hidden = ledger.run(
             "teacher's completions", jax.jit(final_hidden), teacher, taught.cache, continuation.chunk
         )

@@ -5,7 +5,7 @@ import math
 
 from hlt.errors import UserError, unknown
 
-_CHOICES = {"tokens": ("student", "teacher", "gold"), "loss": ("kl", "cross_entropy")}
+_CHOICES = {"tokens": ("student", "teacher", "gold"), "loss": ("forward_kl", "reverse_kl", "cross_entropy")}
 _POSITIVE = (
     *("steps", "batch_size", "accumulate", "rollouts", "max_new_tokens"),
     *("learning_rate", "clip_norm", "lora_scale", "lora_layers", "checkpoint_every"),
@@ -22,6 +22,7 @@ class Recipe:
     accumulate: int
     rollouts: int
     temperature: float
+    cut_below: float
     max_new_tokens: int
     learning_rate: float
     warmup: float
@@ -44,8 +45,9 @@ class Recipe:
             elif key != "seed" and not (0 < value < math.inf or (value == 0 and key not in _POSITIVE)):
                 bound = "above 0" if key in _POSITIVE else "of 0 or more"
                 raise UserError(f"train.{key} is {value}. Give a number {bound}.")
-        if max(self.warmup, self.lora_layers) > 1:
-            raise UserError("train.warmup and train.lora_layers are shares. Give at most 1.")
+        for key in ("warmup", "lora_layers", "cut_below"):
+            if getattr(self, key) > 1:
+                raise UserError(f"train.{key} is a share. Give at most 1.")
         if self.batch_size % self.accumulate:
             raise UserError(
                 f"train.accumulate={self.accumulate} must divide train.batch_size={self.batch_size}."
@@ -54,8 +56,12 @@ class Recipe:
             raise UserError("The student's own tokens are no target. Change train.loss or train.tokens.")
 
     @property
+    def soft_targets(self) -> bool:
+        return self.loss != "cross_entropy"
+
+    @property
     def needs_teacher(self) -> bool:
-        return self.tokens == "teacher" or self.loss == "kl"
+        return self.tokens == "teacher" or self.soft_targets
 
     def frozen_layers(self, layers: int) -> int:
         return layers - math.ceil(layers * self.lora_layers) if self.lora_rank else 0

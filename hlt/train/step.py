@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from hlt.model.continuation import Completions, Continuation, final_hidden, lay_out
+from hlt.model.continuation import Completions, Continuation, final_hidden, inner_log_probs, lay_out
 from hlt.model.decoder import Chunk, head_only, program
 from hlt.model.layers import Compute
 from hlt.model.prefill import Prefill, length_bucket, pack_prompts, prompt_chunk
@@ -54,7 +54,7 @@ def batch_gradients(
     stop_ids: tuple[int, ...],
     timed: Stopwatch,
 ) -> tuple[Sums, list[Tokens]]:
-    """The sums over a batch, in `recipe.accumulate` passes, and the completions that were trained on."""
+    """The sums over a batch, in `recipe.accumulate` passes, and its completions, uncut."""
     student = student.replace(trainable=student.tuning.working_copy(student.base, student.trainable))
     neighbours = [examples[index] for index in sorted_order([example.student for example in examples])]
     total, trained = None, []
@@ -71,14 +71,27 @@ def whole_prompts(compute: Compute, trees: Sequence[Tree]) -> Chunk:
     return prompt_chunk(trees, 0, length, bucket(length, 8, least=128))
 
 
-def place_targets(continuation: Continuation, completions: Completions) -> Targets:
+def place_targets(continuation: Continuation, completions: Completions, recipe: Recipe) -> Targets:
     counts, tokens = np.zeros((2, *continuation.chunk.tokens.shape), np.int32)
     for row, groups in enumerate(zip(continuation.places, completions, strict=True)):
         for group_places, group in zip(*groups, strict=True):
             for places, completion in zip(group_places, group, strict=True):
-                counts[row, places] += 1
-                tokens[row, places] = completion
-    return Targets(counts, tokens)
+                counts[row, places[: len(completion)]] += 1
+                tokens[row, places[: len(completion)]] = completion
+    return Targets(counts, tokens, recipe.loss, recipe.top_k)
+
+
+def _cut(completions: Completions, log_probs: Completions, floor: float) -> Completions:
+    """Ends each at its first token below the `floor`. Past half an ID that it never saw, a teacher guesses."""
+
+    def cut(completion: Tokens, scores: np.ndarray) -> Tokens:
+        unlikely = np.flatnonzero(np.exp(scores) < floor)
+        return completion[: unlikely[0] + 1] if unlikely.size else completion
+
+    return [
+        [list(map(cut, *group)) for group in zip(*row, strict=True)]
+        for row in zip(completions, log_probs, strict=True)
+    ]
 
 
 def _one_pass(
@@ -111,11 +124,14 @@ def _one_pass(
             completions = sample(teacher.model, taught, [row[:, :1] for row in seeds], greedy, stop_ids)
 
     continuation = lay_out(compute, filled, completions)
-    targets = place_targets(continuation, completions).replace(top_k=recipe.top_k)
-    if recipe.loss == "kl" and teacher:
+    targets = place_targets(continuation, completions, recipe)
+    if recipe.soft_targets and teacher:
         with timed("teacher") as wait:
-            chunk = lay_out(compute, taught, completions).chunk
-            hidden = wait(program(compute, final_hidden)(teacher.model, taught.cache, chunk))
+            theirs = lay_out(compute, taught, completions)
+            hidden = wait(program(compute, final_hidden)(teacher.model, taught.cache, theirs.chunk))
+            if recipe.tokens == "student" and recipe.cut_below:
+                kept = _cut(completions, inner_log_probs(teacher.model, theirs, hidden), recipe.cut_below)
+                targets = place_targets(continuation, kept, recipe)
             targets = targets.replace(teacher_hidden=hidden, teacher_head=head_only(teacher.model))
 
     with timed("gradients") as wait:

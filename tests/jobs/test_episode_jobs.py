@@ -1,6 +1,5 @@
 """`traces` and `transfer` from the command line, into the report and `compare`."""
 
-
 import pytest
 from etils import epath
 

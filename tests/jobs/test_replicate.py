@@ -36,10 +36,10 @@ def test_each_row_is_its_own_method_and_a_rerun_repeats_nothing(tmp_path, flags,
     } == {
         "sft": ("gold", "cross_entropy", "oracle", 0),
         "seqkd": ("teacher", "cross_entropy", "oracle", 0),
-        "offpolicy": ("teacher", "kl", "oracle", 0),
-        "opd": ("student", "kl", "oracle", 0),
-        "opd_original_teacher": ("student", "kl", "original", 0),
-        "opd_second_seed": ("student", "kl", "oracle", 1),
+        "offpolicy": ("teacher", "forward_kl", "oracle", 0),
+        "opd": ("student", "forward_kl", "oracle", 0),
+        "opd_original_teacher": ("student", "forward_kl", "original", 0),
+        "opd_second_seed": ("student", "forward_kl", "oracle", 1),
     }
     assert losses(trained["opd"]) != losses(trained["opd_second_seed"])
     assert len({(folder / "items.jsonl").read_bytes() for folder in trained.values()}) == 1

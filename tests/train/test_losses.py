@@ -4,7 +4,7 @@ import pytest
 from scipy.special import rel_entr, softmax
 
 from hlt.model.decoder import NEVER
-from hlt.train.losses import reverse_kl
+from hlt.train.losses import kl
 
 STUDENT, TEACHER = 3 * np.random.default_rng(0).standard_normal((2, 5, 40), np.float32)
 P, Q = softmax(STUDENT, -1), softmax(TEACHER, -1)
@@ -12,7 +12,7 @@ P, Q = softmax(STUDENT, -1), softmax(TEACHER, -1)
 
 @pytest.mark.parametrize("top_k", [0, 40, 100])
 def test_the_whole_vocabulary_gives_the_dense_kl(top_k):
-    np.testing.assert_allclose(reverse_kl(STUDENT, TEACHER, top_k), rel_entr(P, Q).sum(-1), rtol=1e-5)
+    np.testing.assert_allclose(kl(STUDENT, TEACHER, top_k), rel_entr(P, Q).sum(-1), rtol=1e-5)
 
 
 def test_the_top_k_loss_is_the_kl_over_the_union_and_one_tail():
@@ -20,7 +20,7 @@ def test_the_top_k_loss_is_the_kl_over_the_union_and_one_tail():
     for p, q in zip(P, Q, strict=True):
         union = sorted({*np.argsort(p)[-8:], *np.argsort(q)[-8:]})
         expected.append(rel_entr(*([*x[union], np.delete(x, union).sum()] for x in (p, q))).sum())
-    np.testing.assert_allclose(reverse_kl(STUDENT, TEACHER, 8), expected, rtol=1e-5)
+    np.testing.assert_allclose(kl(STUDENT, TEACHER, 8), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("top_k", [0, 8, 44])
@@ -28,7 +28,7 @@ def test_padding_of_different_widths_changes_no_value_or_gradient(top_k):
     def padded(scores, width):
         return np.pad(scores, [(0, 0), (0, width)], constant_values=NEVER)
 
-    both = jax.value_and_grad(lambda student, teacher: reverse_kl(student, teacher, top_k).sum())
+    both = jax.value_and_grad(lambda student, teacher: kl(student, teacher, top_k).sum())
     (loss, gradient), (wide_loss, wide_gradient) = (
         both(STUDENT, TEACHER),
         both(padded(STUDENT, 8), padded(TEACHER, 4)),

@@ -58,39 +58,53 @@ def in_torch(model, origin, folder):
     return reference(folder)
 
 
-def unshared_loss(student, teacher, completions, soft, width):
+def unshared_loss(student, teacher, completions, settings, width):
     def log_probs(model, prompt, tokens):
         return (
             model(torch.tensor([[*prompt, *tokens]])).logits[0, len(prompt) - 1 : -1, :width].log_softmax(-1)
         )
 
-    total = 0
+    total = count = 0
     for example, tokens in zip(np.repeat(range(2), len(completions) // 2), completions, strict=True):
         p = log_probs(student, EXAMPLES[example].student, tokens)
         q = log_probs(teacher, EXAMPLES[example].teacher, tokens).detach()
-        total += (p.exp() * (p - q)).sum() if soft else -p[range(len(tokens)), tokens].sum()
+        each = {
+            "forward_kl": (q.exp() * (q - p)).sum(-1),
+            "reverse_kl": (p.exp() * (p - q)).sum(-1),
+            "cross_entropy": -p[range(len(tokens)), tokens],
+        }[settings.loss]
+        for place, token in enumerate(tokens):
+            total, count = total + each[place], count + 1
+            if settings.tokens == "student" and q[place, token].exp() < settings.cut_below:
+                break
     total.backward()
-    return total.item()
+    return total.item(), count
 
 
 @pytest.mark.parametrize(
-    ("method", "scan", "accumulate"),
-    [("opd", False, 1), ("opd", True, 2), ("offpolicy", False, 1), ("seqkd", False, 1), ("sft", False, 1)],
+    ("method", "scan", "changes"),
+    [
+        ("opd", False, {"loss": "reverse_kl", "cut_below": 0.0}),
+        ("opd", True, {"accumulate": 2, "cut_below": 5e-4}),
+        *((method, False, {}) for method in ("offpolicy", "seqkd", "sft")),
+    ],
 )
 def test_loss_and_gradients_equal_unshared_ones(
-    tiny_model, tiny_policy, tmp_path, monkeypatch, method, scan, accumulate
+    tiny_model, tiny_policy, tmp_path, monkeypatch, method, scan, changes
 ):
     monkeypatch.setattr(continuation, "LOGITS_CHUNK", 12)
     base = restack(tiny_policy.model, dataclasses.replace(tiny_policy.model.compute, scan=scan, remat=scan))
-    weights, settings = nudged(Tuning(), base), recipe(method, accumulate=accumulate)
+    weights, settings = nudged(Tuning(), base), recipe(method, **changes)
     sums, completions = step(base, weights, Tuning(), settings)
 
     student, teacher = (
         in_torch(base.replace(weights=weights), tiny_model, tmp_path / "s"),
         reference(tiny_model),
     )
-    loss = unshared_loss(student, teacher, completions, settings.loss == "kl", base.tokens)
-    assert (float(sums.loss), sums.tokens) == (pytest.approx(loss, rel=1e-4), sum(map(len, completions)))
+    loss, count = unshared_loss(student, teacher, completions, settings, base.tokens)
+    assert (float(sums.loss), sums.tokens) == (pytest.approx(loss, rel=1e-4), count)
+    if changes.get("cut_below"):
+        assert len(completions) < count < sum(map(len, completions))
     ours = in_torch(base.replace(weights=sums.gradients), tiny_model, tmp_path / "g").state_dict()
     for name, weight in student.named_parameters():
         np.testing.assert_allclose(ours[name], weight.grad, atol=2e-4, rtol=1e-3, err_msg=name)

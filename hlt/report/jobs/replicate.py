@@ -59,7 +59,7 @@ def tables(metrics: Metrics) -> list[Table]:
     ]
     chosen = [
         [rows.get(row, row), run["learning_rate"], run["rates"], run["best_step"], percent(run, "best_score")]
-        for row, run in metrics["training"].items()
+        for row, run in metrics.get("training", {}).items()
     ]
     paper = f"{INTERVALS} The last column is the paper's Polluted BTA, for Qwen3-1.7B on its own data."
     return [
