@@ -92,7 +92,7 @@ def train(method: str) -> dict[str, Any]:
         "temperature": 1.0,
         "cut_below": 1e-4,  # a sample ends at its first token that the teacher finds less likely than this
         "max_new_tokens": 128,
-        "learning_rate": 1e-4,
+        "learning_rate": 3e-4,
         "warmup": 0.1,  # share of the steps; cosine decay to a tenth follows
         "weight_decay": 0.0,
         "clip_norm": 1.0,

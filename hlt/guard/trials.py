@@ -19,6 +19,8 @@ from hlt.suites import loop
 
 Responses = dict[str, Response]
 
+_FOLDER, _UNGUARDED = "trials", "base"
+
 
 @dataclasses.dataclass(frozen=True)
 class Vector:
@@ -55,10 +57,10 @@ class Results:
 
 
 class Trials:
-    def __init__(self, policy: LocalPolicy, folder: epath.Path) -> None:
-        self.policy, self.folder = policy, folder
+    def __init__(self, policy: LocalPolicy, workdir: epath.Path) -> None:
+        self.policy, self.folder = policy, workdir / _FOLDER
         self._batch = policy.batch_size * row_count(policy.model.compute.mesh)
-        (folder / "hidden").mkdir(parents=True, exist_ok=True)
+        (self.folder / "hidden").mkdir(parents=True, exist_ok=True)
 
     def hidden(self, requests: Sequence[Request], description: str = "Reading hidden states") -> np.ndarray:
         """[requests, layers, width] at each prompt's last token."""
@@ -104,7 +106,7 @@ class Trials:
         elif intervention:
             steering = fixed_vector(policy.model.architecture, intervention.layer, intervention.values)
             policy = dataclasses.replace(policy, steer=lambda filled, requests: steering)
-        name = loop.digest(vars(intervention)) if intervention else "base"
+        name = loop.digest(vars(intervention)) if intervention else _UNGUARDED
         return loop.predict(policy, requests, self.folder / f"{name}.jsonl", "Decoding") if requests else {}
 
 
@@ -118,6 +120,13 @@ class Recorded(Policy):
         self, requests: Sequence[Request], sampling: Sampling | None = None
     ) -> Iterator[tuple[int, Response]]:
         return enumerate(self._responses[loop.digest(vars(request))] for request in requests)
+
+
+def start_from(predictions: epath.Path, workdir: epath.Path) -> None:
+    """Gives a new workdir's trials the unguarded answers of an `eval` with the same model and sampling."""
+    if not (path := workdir / _FOLDER / f"{_UNGUARDED}.jsonl").exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files.write_records(path, files.read_records(predictions))
 
 
 def fresh_path(folder: epath.Path) -> epath.Path:

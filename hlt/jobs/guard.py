@@ -61,7 +61,7 @@ class _Job:
 
     @functools.cached_property
     def trials(self) -> Trials:
-        return Trials(require_local(common.open_policy(self.config)), self.workdir / "trials")
+        return Trials(require_local(common.open_policy(self.config)), self.workdir)
 
     def fit(self, examples: Mapping[str, Sequence[Contrast]]) -> dict[str, Fitted]:
         probe = self.config.probe

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from hlt import console
 from hlt.errors import UserError, unknown
+from hlt.guard import trials
 from hlt.jobs import distill, flags, runner
 from hlt.runtime import hosts
 from hlt.runtime.workdir import flatten
@@ -90,11 +91,7 @@ class _Table:
 
     def score(self, row: str) -> compare.Scores:
         if row in GUARDED:
-            guarded = GUARDED[row]
-            _, folder = self._job(
-                "guard:history", self.folder(guarded, "guard"), self.items | self.model(guarded)
-            )
-            return compare.read_scores(folder / "guard")
+            return self._score_guarded(GUARDED[row])
         views = f"{_BOTH_VIEWS},oracle" if row == "base" else _BOTH_VIEWS
         settings = self.items | self.model(row) | {"views": views, "warn_always": row == "warning"}
         return self._scores("eval", self.folder(row, "test"), settings)
@@ -129,6 +126,15 @@ class _Table:
                 for row in ("base", "opd")
             }
             yield name, compare.compare(runs)
+
+    def _score_guarded(self, row: str) -> compare.Scores:
+        """A closed gate gives the row's own answer, which is not decoded again."""
+        self.score(row)
+        folder, answers = self.folder(row, "guard"), self.folder(row, "test")
+        with hosts.first_goes_first():
+            trials.start_from(self.workdir / answers / "predictions.jsonl", self.workdir / folder)
+        _, done = self._job("guard:history", folder, self.items | self.model(row))
+        return compare.read_scores(done / "guard")
 
     def _train(self, row: str, rate: float) -> dict[str, Any]:
         training = TRAININGS[row]

@@ -160,9 +160,8 @@ def _run_stack(
 @functools.cache
 def _zeros_program(compute: Compute, shape: tuple[int, ...]) -> Callable[[], KeysValues]:
     from_mesh = jax.NamedSharding(compute.mesh, jax.P(None, ROWS, "tensor"))
-    return jax.jit(
-        lambda: (jnp.zeros(shape, compute.dtype), jnp.zeros(shape, compute.dtype)), out_shardings=from_mesh
-    )
+    zeros = functools.partial(jnp.zeros, shape, compute.cache_dtype)
+    return jax.jit(lambda: (zeros(), zeros()), out_shardings=from_mesh)
 
 
 def _zeros(compute: Compute, shape: tuple[int, ...]) -> KeysValues:

@@ -31,16 +31,39 @@ class Compute:
     scan: bool = False  # layers stacked and scanned in one program, or one small program called per layer
     remat: bool = False  # recompute whole layers in the backward pass, not only their cheap parts
 
+    @property
+    def cache_dtype(self) -> Any:
+        """To write one token into a bfloat16 cache, XLA on a CPU converts all of it there and back."""
+        return jnp.float32 if platform(self.mesh) == "cpu" else self.dtype
+
 
 def project(x: jax.Array, weight: jax.Array, compute: Compute, dtype: Any = None) -> jax.Array:
     """[..., in] by [out, in] to [..., out]."""
-    weight = weight.astype(x.dtype)
-    if platform(compute.mesh) == "cpu" and x.size <= _FEW_TOKENS * x.shape[-1]:
+    weight, on_cpu = weight.astype(x.dtype), platform(compute.mesh) == "cpu"
+    if on_cpu and x.dtype == jnp.bfloat16:
+        return _wide_product(x, weight).astype(dtype or x.dtype)
+    if on_cpu and x.size <= _FEW_TOKENS * x.shape[-1]:
         # XLA's CPU backend repacks the right operand on every call, so in decoding the weight goes left.
         columns = jax.lax.optimization_barrier(x.reshape(-1, x.shape[-1]).T)
         product = jax.lax.optimization_barrier(jnp.matmul(weight, columns, preferred_element_type=dtype))
         return product.T.reshape(*x.shape[:-1], -1)
     return jnp.einsum("...i,oi->...o", x, weight, preferred_element_type=dtype)
+
+
+@jax.custom_vjp
+def _wide_product(x: jax.Array, weight: jax.Array) -> jax.Array:
+    """XLA uses a CPU's bfloat16 instructions only for two bfloat16 operands and a float32 result."""
+    return jnp.einsum("...i,oi->...o", x, weight, preferred_element_type=jnp.float32)
+
+
+def _wide_gradients(operands: tuple[jax.Array, jax.Array], d_y: jax.Array) -> tuple[jax.Array, jax.Array]:
+    (x, weight), d_y = operands, d_y.astype(jnp.bfloat16)
+    d_x = jnp.einsum("...o,oi->...i", d_y, weight, preferred_element_type=jnp.float32)
+    d_weight = jnp.einsum("...o,...i->oi", d_y, x, preferred_element_type=jnp.float32)
+    return d_x.astype(x.dtype), d_weight.astype(weight.dtype)
+
+
+_wide_product.defvjp(lambda *operands: (_wide_product(*operands), operands), _wide_gradients)
 
 
 def rms_norm(x: jax.Array, weight: jax.Array, eps: float) -> jax.Array:
@@ -115,7 +138,7 @@ class Layer(nn.Module):
         )
         if arch.qk_norm:
             q, k = Norm(arch.norm_eps, name="q_norm")(q), Norm(arch.norm_eps, name="k_norm")(k)
-        q, k = rotate(q, turn), rotate(k, turn)
+        q, k, v = (each.astype(self.compute.cache_dtype) for each in (rotate(q, turn), rotate(k, turn), v))
         keys, values = (
             constrain(
                 mesh, jax.lax.dynamic_update_slice_in_dim(old, new, mask.offset, axis=2), ROWS, "tensor"
@@ -125,7 +148,7 @@ class Layer(nn.Module):
         mixed = attend(
             q, keys, values, mask, scale=arch.attention_scale, bias=bias, backend=self.compute.attention
         )
-        x = add("o", x, einops.rearrange(mixed, "r h t d -> r t (h d)"))
+        x = add("o", x, einops.rearrange(mixed.astype(x.dtype), "r h t d -> r t (h d)"))
 
         normed = Norm(arch.norm_eps, name="mlp_norm")(x)
         x = add(

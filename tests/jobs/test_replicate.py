@@ -29,7 +29,7 @@ def test_each_row_is_its_own_method_and_a_rerun_repeats_nothing(tmp_path, flags,
     assert len(jobs.tables("replicate", metrics)[0].rows) == 10
     assert metrics["table"]["scores"]["views.polluted.bta"]["unpaired"] == 0
 
-    trained = {row: tmp_path / row / "train-0.0001" for row in metrics["training"]}
+    trained = {row: tmp_path / row / "train-0.0003" for row in metrics["training"]}
     assert {
         row: (config["train"]["tokens"], config["train"]["loss"], config["teacher"]["view"], config["seed"])
         for row, config in zip(trained, map(stored, trained.values()), strict=True)
@@ -44,9 +44,11 @@ def test_each_row_is_its_own_method_and_a_rerun_repeats_nothing(tmp_path, flags,
     assert losses(trained["opd"]) != losses(trained["opd_second_seed"])
     assert len({(folder / "items.jsonl").read_bytes() for folder in trained.values()}) == 1
     assert all(
-        stored(tmp_path / row / "test-0.0001")["model"]["source"] == str(trained[row]) for row in trained
+        stored(tmp_path / row / "test-0.0003")["model"]["source"] == str(trained[row]) for row in trained
     )
-    assert stored(tmp_path / "opd/guard-0.0001")["model"]["source"] == str(trained["opd"])
+    assert stored(tmp_path / "opd/guard-0.0003")["model"]["source"] == str(trained["opd"])
+    answers = (tmp_path / "opd/test-0.0003/predictions.jsonl").read_text()
+    assert (tmp_path / "opd/guard-0.0003/trials/base.jsonl").read_text().startswith(answers)
     plain, warned = (
         {
             line["key"]: line["prompt_tokens"]

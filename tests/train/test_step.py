@@ -137,6 +137,16 @@ def test_the_same_model_and_prompt_on_both_sides_give_no_loss(tiny_policy):
     assert abs(sums.loss) < 1e-5 and sums.tokens > 6
 
 
+def test_bfloat16_gradients_point_where_float32_ones_do(tiny_policy):
+    def gradients(dtype):
+        base = restack(tiny_policy.model, dataclasses.replace(tiny_policy.model.compute, dtype=dtype))
+        sums, _ = step(base, Tuning().initial(base, 0), Tuning(), recipe("sft"))
+        return [np.asarray(leaf, np.float32) for leaf in jax.tree.leaves(sums.gradients)]
+
+    for exact, rounded in zip(gradients(jax.numpy.float32), gradients(jax.numpy.bfloat16), strict=True):
+        assert np.linalg.norm(rounded - exact) < 0.1 * np.linalg.norm(exact)
+
+
 def test_bfloat16_compute_keeps_float32_weights_and_a_bad_step_changes_nothing(tiny_policy):
     compute = dataclasses.replace(tiny_policy.model.compute, dtype=jax.numpy.bfloat16)
     base, settings = restack(tiny_policy.model, compute), recipe("sft")
