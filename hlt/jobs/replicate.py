@@ -30,12 +30,14 @@ _HELD_OUT = ("unseen_functions", "regenerated")
 class Training:
     method: str
     teacher_view: str = "oracle"
+    teacher_row: str = ""  # the row whose model teaches, in place of teacher.source
     seed_offset: int = 0
 
 
 TRAININGS = {
     **{method: Training(method) for method in ("sft", "seqkd", "offpolicy", "opd")},
     "opd_original_teacher": Training("opd", teacher_view="original"),
+    "opd_sft_teacher": Training("opd", teacher_row="sft"),
     "opd_second_seed": Training("opd", seed_offset=1),
 }
 GUARDED = {"guard": "base", "opd_guard": "opd"}  # row -> the row whose model it guards
@@ -145,6 +147,8 @@ class _Table:
             "train.learning_rate": rate,
             "seed": self.config.seed + training.seed_offset,
         }
+        if training.teacher_row:
+            settings["teacher.source"] = self.model(training.teacher_row)["model.source"]
         metrics, _ = self._job(f"distill:{training.method}", _at_rate(row, "train", rate), settings)
         return {"learning_rate": rate} | {key: metrics[key] for key in ("steps", "best_step", "best_score")}
 

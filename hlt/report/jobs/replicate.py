@@ -15,6 +15,7 @@ ROWS = {
     "opd": ("opd", "87.0"),
     "opd_second_seed": ("opd, second seed", None),
     "opd_original_teacher": ("opd, Original teacher", "11.4 below opd"),
+    "opd_sft_teacher": ("opd, sft teacher", None),
     "guard": ("History guard", None),
     "opd_guard": ("opd and history guard", None),
 }
