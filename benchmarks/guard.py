@@ -15,6 +15,7 @@ import statistics
 import time
 
 import numpy as np
+from scipy import stats
 
 import hlt
 from hlt import defaults
@@ -39,7 +40,7 @@ def seconds(policy: LocalPolicy, requests: list[Request]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--model", default=defaults.model()["source"])
-    for name, default in {"queries": 4, "tokens": 32, "repeats": 5}.items():
+    for name, default in {"queries": 4, "tokens": 32, "repeats": 15}.items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
     args = parser.parse_args()
     caches.keep_freed_memory()
@@ -54,7 +55,8 @@ def main() -> None:
 
     _, *pairs = [(seconds(plain, requests), seconds(guarded, requests)) for _ in range(1 + args.repeats)]
     added = [with_it / without - 1 for without, with_it in pairs]
-    figures = {"overhead": statistics.median(added), "least": min(added), "most": max(added)}
+    least, most = stats.quantile_test(added).confidence_interval(0.95)  # of the median; needs 6 repeats
+    figures = {"overhead": statistics.median(added), "overhead_low": least, "overhead_high": most}
     figures["plain_seconds"] = statistics.median(without for without, _ in pairs)
     print(json.dumps({name: round(value, 3) for name, value in figures.items()} | vars(args)))
 
