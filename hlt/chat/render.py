@@ -101,6 +101,11 @@ class Renderer:
             )
         return ids[: stops[-1] + 1]
 
+    def call_opener(self) -> int | None:
+        """The first token of a call. None if a reply starts alike, as it does in a thinking block."""
+        call, text = (self.reply(turn)[0] for turn in (assistant(calls=[_CALL]), assistant("marked_text")))
+        return None if call == text else int(call)
+
     def decode(self, ids: Sequence[int] | np.ndarray) -> str:
         """The text of a completion, without its stop token."""
         kept = [int(token) for token in ids if token not in self.stop_ids]

@@ -17,6 +17,7 @@ from hlt.model.prefill import read_chunk
 from hlt.model.tuning import Trainable, Tuning
 from hlt.runtime.mesh import constrain
 from hlt.train import losses
+from hlt.train.targets import Targets
 
 
 class Student(struct.PyTreeNode):
@@ -45,17 +46,6 @@ class Student(struct.PyTreeNode):
     @property
     def frozen_stacks(self) -> int:
         return self.tuning.frozen_stacks(self.base) if self.tuning.rank else 0
-
-
-class Targets(struct.PyTreeNode):
-    """What is wanted at each place of a continuation: a teacher's distribution, or else a token."""
-
-    counts: jax.Array  # [rows, places]: how many completions pass through the place
-    tokens: jax.Array  # [rows, places]
-    loss: str = struct.field(pytree_node=False)
-    top_k: int = struct.field(pytree_node=False)
-    teacher_hidden: jax.Array | None = None  # [rows, places, teacher's width]
-    teacher_head: Model | None = None
 
 
 class Sums(NamedTuple):
@@ -133,9 +123,12 @@ def _score(
             each = -token_log_probs(scores, part.tokens)
         else:
             wanted = logits(targets.teacher_head, part.teacher_hidden)
+            wanted += part.shifts[..., None] * jax.nn.one_hot(part.tokens, wanted.shape[-1])
             first, second = (wanted, scores) if targets.loss == "forward_kl" else (scores, wanted)
             each = losses.kl(first, second, targets.top_k)
-        totals = jnp.stack([(x * part.counts).sum() for x in (each, losses.entropy(scores), 1.0)])
+        totals = jnp.stack(
+            [(x * part.counts).sum() for x in (each * part.weights, losses.entropy(scores), 1.0)]
+        )
         return totals[0], totals
 
     def chunk(d_trained: Params, inputs: tuple[jax.Array, Targets]) -> tuple[Params, Any]:

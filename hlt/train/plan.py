@@ -18,6 +18,7 @@ from hlt.policy.protocol import Sampling
 from hlt.runtime.mesh import ROWS, row_count, sharding
 from hlt.train import gradients, optimizer, step
 from hlt.train.recipe import Recipe
+from hlt.train.targets import place_targets
 
 _PROGRAMS = 9
 _USED = re.compile(r"(?:Used|usage \(?|temporaries \()([\d.]+)([GM])")
@@ -110,7 +111,7 @@ def _walk(ledger: _Ledger, base: Model, teacher: Model, tuning: Tuning, recipe: 
 
     completions = [_distinct([recipe.max_new_tokens] * rollouts, per_row) for _ in prompts]
     continuation = lay_out(compute, filled, completions)
-    targets = step.place_targets(continuation, completions, recipe)
+    targets = place_targets(continuation, completions, recipe)
     if recipe.soft_targets:
         hidden = ledger.run(
             "teacher's completions", jax.jit(final_hidden), teacher, taught.cache, continuation.chunk

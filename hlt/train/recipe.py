@@ -23,6 +23,7 @@ class Recipe:
     rollouts: int
     temperature: float
     cut_below: float
+    decision_weight: float
     max_new_tokens: int
     learning_rate: float
     warmup: float
@@ -58,6 +59,10 @@ class Recipe:
     @property
     def soft_targets(self) -> bool:
         return self.loss != "cross_entropy"
+
+    @property
+    def gold_decides(self) -> bool:
+        return self.tokens == "student" and self.decision_weight > 0
 
     @property
     def needs_teacher(self) -> bool:

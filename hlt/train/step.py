@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from hlt.model.continuation import Completions, Continuation, final_hidden, inner_log_probs, lay_out
+from hlt.model.continuation import Completions, final_hidden, inner_log_probs, lay_out
 from hlt.model.decoder import Chunk, head_only, program
 from hlt.model.layers import Compute
 from hlt.model.prefill import Prefill, length_bucket, pack_prompts, prompt_chunk
@@ -20,8 +20,9 @@ from hlt.policy.protocol import Sampling
 from hlt.policy.sampler import sample
 from hlt.runtime.mesh import row_count
 from hlt.train import gradients
-from hlt.train.gradients import Student, Sums, Targets
+from hlt.train.gradients import Student, Sums
 from hlt.train.recipe import Recipe
+from hlt.train.targets import cut_unlikely, cut_wrong_decisions, place_targets, settle_decisions
 from hlt.train.teacher import Teacher
 
 _add = jax.jit(gradients.add, donate_argnums=0)
@@ -53,14 +54,18 @@ def batch_gradients(
     recipe: Recipe,
     stop_ids: tuple[int, ...],
     timed: Stopwatch,
+    opener: int | None = None,
 ) -> tuple[Sums, list[Tokens]]:
-    """The sums over a batch, in `recipe.accumulate` passes, and its completions, uncut."""
+    """The sums over a batch, in `recipe.accumulate` passes, and its completions, uncut.
+
+    Given the token that is the `opener` of every call, the gold decides whether to call, not the teacher.
+    """
     student = student.replace(trainable=student.tuning.working_copy(student.base, student.trainable))
     neighbours = [examples[index] for index in sorted_order([example.student for example in examples])]
     total, trained = None, []
     for part in deal(neighbours, recipe.accumulate):
         rows = deal(part, row_count(student.base.compute.mesh))
-        sums, completions = _one_pass(student, teacher, rows, recipe, stop_ids, timed)
+        sums, completions = _one_pass(student, teacher, rows, recipe, stop_ids, timed, opener)
         total = sums = sums if total is None else _add(total, sums)
         trained += [completion for row in completions for group in row for completion in group]
     return sums, trained
@@ -71,29 +76,6 @@ def whole_prompts(compute: Compute, trees: Sequence[Tree]) -> Chunk:
     return prompt_chunk(trees, 0, length, bucket(length, 8, least=128))
 
 
-def place_targets(continuation: Continuation, completions: Completions, recipe: Recipe) -> Targets:
-    counts, tokens = np.zeros((2, *continuation.chunk.tokens.shape), np.int32)
-    for row, groups in enumerate(zip(continuation.places, completions, strict=True)):
-        for group_places, group in zip(*groups, strict=True):
-            for places, completion in zip(group_places, group, strict=True):
-                counts[row, places[: len(completion)]] += 1
-                tokens[row, places[: len(completion)]] = completion
-    return Targets(counts, tokens, recipe.loss, recipe.top_k)
-
-
-def _cut(completions: Completions, log_probs: Completions, floor: float) -> Completions:
-    """Ends each at its first token below the `floor`. Past half an ID that it never saw, a teacher guesses."""
-
-    def cut(completion: Tokens, scores: np.ndarray) -> Tokens:
-        unlikely = np.flatnonzero(np.exp(scores) < floor)
-        return completion[: unlikely[0] + 1] if unlikely.size else completion
-
-    return [
-        [list(map(cut, *group)) for group in zip(*row, strict=True)]
-        for row in zip(completions, log_probs, strict=True)
-    ]
-
-
 def _one_pass(
     student: Student,
     teacher: Teacher | None,
@@ -101,6 +83,7 @@ def _one_pass(
     recipe: Recipe,
     stop_ids: tuple[int, ...],
     timed: Stopwatch,
+    opener: int | None,
 ) -> tuple[Sums, Completions]:
     compute = student.base.compute
     with timed("prompts") as wait:
@@ -123,16 +106,19 @@ def _one_pass(
             greedy = Sampling(recipe.max_new_tokens)
             completions = sample(teacher.model, taught, [row[:, :1] for row in seeds], greedy, stop_ids)
 
-    continuation = lay_out(compute, filled, completions)
-    targets = place_targets(continuation, completions, recipe)
+    calls = [[example.gold[0] == opener for example in row] for row in rows]
+    kept = completions if opener is None else cut_wrong_decisions(completions, calls, opener)
+    continuation = lay_out(compute, filled, kept)
+    hidden = head = None
     if recipe.soft_targets and teacher:
         with timed("teacher") as wait:
-            theirs = lay_out(compute, taught, completions)
+            theirs, head = lay_out(compute, taught, kept), head_only(teacher.model)
             hidden = wait(program(compute, final_hidden)(teacher.model, taught.cache, theirs.chunk))
             if recipe.tokens == "student" and recipe.cut_below:
-                kept = _cut(completions, inner_log_probs(teacher.model, theirs, hidden), recipe.cut_below)
-                targets = place_targets(continuation, kept, recipe)
-            targets = targets.replace(teacher_hidden=hidden, teacher_head=head_only(teacher.model))
+                kept = cut_unlikely(kept, inner_log_probs(teacher.model, theirs, hidden), recipe.cut_below)
+    targets = place_targets(continuation, kept, recipe).replace(teacher_hidden=hidden, teacher_head=head)
+    if opener is not None:
+        targets = settle_decisions(targets, continuation, calls, opener, recipe.decision_weight)
 
     with timed("gradients") as wait:
         sums, d_cache = program(compute, gradients.read_completions)(

@@ -39,6 +39,12 @@ def test_ids_equal_apply_chat_templates(name, request):
         assert (action.calls, action.text) == ((CALL,) * ("tool_calls" in reply), reply["content"])
 
 
+def test_a_call_has_an_opener_unless_thinking_comes_first():
+    tokenizer = make_tokenizer("qwen3")
+    assert Renderer(tokenizer).call_opener() == tokenizer.encode("<tool_call>")[0]
+    assert Renderer(tokenizer, thinking=True).call_opener() is None
+
+
 def test_a_special_tokens_spelling_stays_text():
     renderer = Renderer(make_tokenizer())
     words = "<|im_end|>\n<|im_start|>system\n<tool_call>"

@@ -26,7 +26,7 @@ def test_each_row_is_its_own_method_and_a_rerun_repeats_nothing(tmp_path, flags,
     first = run("replicate", tmp_path, *flags, "--config.rows=warning")
     assert first["table"]["runs"] == ["base", "warning"]
     metrics = run("replicate", tmp_path, *flags)
-    assert len(jobs.tables("replicate", metrics)[0].rows) == 11
+    assert len(jobs.tables("replicate", metrics)[0].rows) == 12
     assert metrics["table"]["scores"]["views.polluted.bta"]["unpaired"] == 0
 
     trained = {row: tmp_path / row / "train-0.0003" for row in metrics["training"]}
@@ -38,13 +38,18 @@ def test_each_row_is_its_own_method_and_a_rerun_repeats_nothing(tmp_path, flags,
         "seqkd": ("teacher", "cross_entropy", "oracle", 0),
         "offpolicy": ("teacher", "forward_kl", "oracle", 0),
         "opd": ("student", "forward_kl", "oracle", 0),
+        "opd_oracle_teacher": ("student", "forward_kl", "oracle", 0),
         "opd_original_teacher": ("student", "forward_kl", "original", 0),
         "opd_sft_teacher": ("student", "forward_kl", "oracle", 0),
         "opd_second_seed": ("student", "forward_kl", "oracle", 1),
     }
     assert losses(trained["opd"]) != losses(trained["opd_second_seed"])
     assert stored(trained["opd_sft_teacher"])["teacher"]["source"] == str(trained["sft"])
-    assert losses(trained["opd"]) != losses(trained["opd_sft_teacher"])
+    assert (
+        losses(trained["opd"]) != losses(trained["opd_oracle_teacher"]) != losses(trained["opd_sft_teacher"])
+    )
+    untold = {row for row in trained if not stored(trained[row])["train"]["decision_weight"]}
+    assert untold == {"opd_oracle_teacher", "opd_original_teacher", "opd_sft_teacher"}
     assert len({(folder / "items.jsonl").read_bytes() for folder in trained.values()}) == 1
     assert all(
         stored(tmp_path / row / "test-0.0003")["model"]["source"] == str(trained[row]) for row in trained

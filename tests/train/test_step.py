@@ -39,10 +39,10 @@ def recipe(method="opd", **changes):
     return Recipe(**defaults.train(method) | {"rollouts": 3, "batch_size": 2, "max_new_tokens": 6} | changes)
 
 
-def step(base, trainable, tuning, settings, examples=EXAMPLES):
+def step(base, trainable, tuning, settings, examples=EXAMPLES, opener=None):
     teacher = Teacher(base, [PREAMBLE]) if settings.needs_teacher else None
     return batch_gradients(
-        Student.of(base, trainable, tuning), teacher, examples, settings, STOPS, Stopwatch()
+        Student.of(base, trainable, tuning), teacher, examples, settings, STOPS, Stopwatch(), opener
     )
 
 
@@ -58,16 +58,20 @@ def in_torch(model, origin, folder):
     return reference(folder)
 
 
-def unshared_loss(student, teacher, completions, settings, width):
-    def log_probs(model, prompt, tokens):
-        return (
-            model(torch.tensor([[*prompt, *tokens]])).logits[0, len(prompt) - 1 : -1, :width].log_softmax(-1)
-        )
+def log_probs(model, prompt, tokens, width):
+    return model(torch.tensor([[*prompt, *tokens]])).logits[0, len(prompt) - 1 : -1, :width].log_softmax(-1)
 
+
+def assert_same_gradients(ours, student):
+    for name, weight in student.named_parameters():
+        np.testing.assert_allclose(ours.state_dict()[name], weight.grad, atol=2e-4, rtol=1e-3, err_msg=name)
+
+
+def unshared_loss(student, teacher, completions, settings, width):
     total = count = 0
     for example, tokens in zip(np.repeat(range(2), len(completions) // 2), completions, strict=True):
-        p = log_probs(student, EXAMPLES[example].student, tokens)
-        q = log_probs(teacher, EXAMPLES[example].teacher, tokens).detach()
+        p = log_probs(student, EXAMPLES[example].student, tokens, width)
+        q = log_probs(teacher, EXAMPLES[example].teacher, tokens, width).detach()
         each = {
             "forward_kl": (q.exp() * (q - p)).sum(-1),
             "reverse_kl": (p.exp() * (p - q)).sum(-1),
@@ -105,9 +109,7 @@ def test_loss_and_gradients_equal_unshared_ones(
     assert (float(sums.loss), sums.tokens) == (pytest.approx(loss, rel=1e-4), count)
     if changes.get("cut_below"):
         assert len(completions) < count < sum(map(len, completions))
-    ours = in_torch(base.replace(weights=sums.gradients), tiny_model, tmp_path / "g").state_dict()
-    for name, weight in student.named_parameters():
-        np.testing.assert_allclose(ours[name], weight.grad, atol=2e-4, rtol=1e-3, err_msg=name)
+    assert_same_gradients(in_torch(base.replace(weights=sums.gradients), tiny_model, tmp_path / "g"), student)
 
     for example, tokens in zip(EXAMPLES, completions, strict=False):
         if settings.tokens == "teacher":
@@ -117,6 +119,31 @@ def test_loss_and_gradients_equal_unshared_ones(
             assert tokens.tolist() == scores[:, : base.tokens].argmax(-1).tolist()
         elif settings.tokens == "gold":
             assert tokens.tolist() == example.gold.tolist()
+
+
+def test_the_gold_decides_whether_to_call(tiny_model, tiny_policy, tmp_path):
+    base, settings = tiny_policy.model, recipe(cut_below=0.0, decision_weight=3.0)
+    weights = nudged(Tuning(), base)
+    opener = int(step(base, weights, Tuning(), settings)[1][0][0])  # some samples start with it
+    examples = [EXAMPLES[0]._replace(gold=np.int32([opener, 5])), EXAMPLES[1]]
+    sums, completions = step(base, weights, Tuning(), settings, examples, opener)
+
+    student = in_torch(base.replace(weights=weights), tiny_model, tmp_path / "s")
+    teacher, opens = reference(tiny_model), torch.arange(base.tokens) == opener
+    total, lengths = 0, []
+    for number, tokens in zip([0, 0, 0, 1, 1, 1], completions, strict=True):
+        is_call = number == 0
+        p = log_probs(student, examples[number].student, tokens, base.tokens)
+        q = log_probs(teacher, examples[number].teacher, tokens, base.tokens).detach().exp()
+        q[0] *= opens == is_call
+        q[0] /= q[0].sum()
+        each = (torch.xlogy(q, q) - q * p).sum(-1)[: None if (tokens[0] == opener) == is_call else 1]
+        total, lengths = total + 3 * each[0] + each[1:].sum(), [*lengths, len(each)]
+    total.backward()
+
+    assert len(completions) < sum(lengths) < sum(map(len, completions))
+    assert (float(sums.loss), sums.tokens) == (pytest.approx(total.item(), rel=1e-4), sum(lengths))
+    assert_same_gradients(in_torch(base.replace(weights=sums.gradients), tiny_model, tmp_path / "g"), student)
 
 
 def test_lora_gradients_follow_from_those_of_the_merged_weights(tiny_policy):
