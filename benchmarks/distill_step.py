@@ -122,7 +122,7 @@ def time_hlt(
 
     caches.keep_freed_memory()
     changes = {"batch_size": items, "max_new_tokens": NEW_TOKENS, "learning_rate": RATE, "lora_rank": 0}
-    changes |= {"rollouts": ROLLOUTS, "loss": "reverse_kl", "cut_below": 0.0}  # the loss that TRL has
+    changes |= {"rollouts": ROLLOUTS, "loss": "reverse_kl", "cut_below": 0.0, "gold_weight": 0.0}  # as TRL
     recipe, tuning = Recipe(**defaults.train("opd") | changes), Tuning()
     base = load_model(find_source(MODEL), choose_compute(make_mesh(), "float32"), tokens=0)
     # A lone item shares its opening with nothing, so there the teacher gets no cache of it.

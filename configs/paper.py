@@ -32,7 +32,7 @@ def get_config(variant: str = "1.7b") -> ConfigDict:
     config.train.update(
         top_k=16,
         cut_below=0.0,
-        decision_weight=0.0,
+        gold_weight=0.0,
         steps=400,
         batch_size=32,
         accumulate=4,  # on eight chips, one prompt for each in a pass

@@ -11,7 +11,7 @@ def get_config() -> ConfigDict:
         "replicate",
         # In this order. A later run in the same workdir may name more, and repeats nothing.
         rows=(
-            *("base", "opd", "warning", "sft", "seqkd", "offpolicy", "opd_oracle_teacher"),
+            *("base", "opd", "warning", "sft", "seqkd", "offpolicy", "opd_teacher_only"),
             *("opd_original_teacher", "opd_sft_teacher", "opd_second_seed", "guard", "opd_guard"),
         ),
         # Each method is trained at each rate, and the checkpoint that validates best is tested.

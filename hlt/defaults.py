@@ -91,8 +91,7 @@ def train(method: str) -> dict[str, Any]:
         "rollouts": 4,  # samples of the student for each item
         "temperature": 1.0,
         "cut_below": 1e-4,  # a sample ends at its first token that the teacher finds less likely than this
-        # Of a sample's first token, where the gold says whether to call. 0 leaves that to the teacher.
-        "decision_weight": 4.0,
+        "gold_weight": 1.0,  # of the gold action, against all of an item's samples; 0 leaves it out
         "max_new_tokens": 128,
         "learning_rate": 3e-4,
         "warmup": 0.1,  # share of the steps; cosine decay to a tenth follows

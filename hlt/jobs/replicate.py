@@ -32,16 +32,16 @@ class Training:
     teacher_view: str = "oracle"
     teacher_row: str = ""  # the row whose model teaches, in place of teacher.source
     seed_offset: int = 0
-    teacher_decides: bool = False  # whether to call, as in the paper; else train.decision_weight holds
+    teacher_only: bool = False  # no gold beside the samples, as in the paper
 
 
 TRAININGS = {
     **{method: Training(method) for method in ("sft", "seqkd", "offpolicy", "opd")},
     "opd_second_seed": Training("opd", seed_offset=1),
-    # With the gold deciding, these would hide half of what tells one teacher from another.
-    "opd_oracle_teacher": Training("opd", teacher_decides=True),
-    "opd_original_teacher": Training("opd", teacher_view="original", teacher_decides=True),
-    "opd_sft_teacher": Training("opd", teacher_row="sft", teacher_decides=True),
+    # The gold would hide what tells one teacher from another.
+    "opd_teacher_only": Training("opd", teacher_only=True),
+    "opd_original_teacher": Training("opd", teacher_view="original", teacher_only=True),
+    "opd_sft_teacher": Training("opd", teacher_row="sft", teacher_only=True),
 }
 GUARDED = {"guard": "base", "opd_guard": "opd"}  # row -> the row whose model it guards
 ROWS = ("base", "warning", *TRAININGS, *GUARDED)
@@ -150,8 +150,8 @@ class _Table:
             "train.learning_rate": rate,
             "seed": self.config.seed + training.seed_offset,
         }
-        if training.teacher_decides:
-            settings["train.decision_weight"] = 0.0
+        if training.teacher_only:
+            settings["train.gold_weight"] = 0.0
         if training.teacher_row:
             settings["teacher.source"] = self.model(training.teacher_row)["model.source"]
         metrics, _ = self._job(f"distill:{training.method}", _at_rate(row, "train", rate), settings)

@@ -119,16 +119,12 @@ def _score(
 
     def loss(hidden: jax.Array, trained: Params, part: Targets) -> tuple[jax.Array, jax.Array]:
         scores = logits(head.replace(weights=head.weights | trained), hidden)
-        if targets.teacher_head is None or part.teacher_hidden is None:
-            each = -token_log_probs(scores, part.tokens)
-        else:
+        each, counts = -token_log_probs(scores, part.tokens) * part.hard, part.soft + part.hard
+        if targets.teacher_head is not None and part.teacher_hidden is not None:
             wanted = logits(targets.teacher_head, part.teacher_hidden)
-            wanted += part.shifts[..., None] * jax.nn.one_hot(part.tokens, wanted.shape[-1])
             first, second = (wanted, scores) if targets.loss == "forward_kl" else (scores, wanted)
-            each = losses.kl(first, second, targets.top_k)
-        totals = jnp.stack(
-            [(x * part.counts).sum() for x in (each * part.weights, losses.entropy(scores), 1.0)]
-        )
+            each += losses.kl(first, second, targets.top_k) * part.soft
+        totals = jnp.stack([each.sum(), (losses.entropy(scores) * counts).sum(), counts.sum()])
         return totals[0], totals
 
     def chunk(d_trained: Params, inputs: tuple[jax.Array, Targets]) -> tuple[Params, Any]:

@@ -65,13 +65,7 @@ class Run:
 
     @functools.cached_property
     def call_opener(self) -> int | None:
-        if not self.examples.recipe.gold_decides:
-            return None
-        if (opener := self.student.renderer.call_opener()) is None:
-            console.warn(
-                "Calls and replies start with the same token, so train.decision_weight has no effect."
-            )
-        return opener
+        return self.student.renderer.call_opener()
 
 
 def train(run: Run) -> Progress:

@@ -109,7 +109,9 @@ def _walk(ledger: _Ledger, base: Model, teacher: Model, tuning: Tuning, recipe: 
     elif recipe.tokens == "teacher":
         _sample(ledger, "sampler", teacher, taught, 1, Sampling(recipe.max_new_tokens))
 
-    completions = [_distinct([recipe.max_new_tokens] * rollouts, per_row) for _ in prompts]
+    completions = [
+        _distinct([recipe.max_new_tokens] * (rollouts + recipe.adds_gold), per_row) for _ in prompts
+    ]
     continuation = lay_out(compute, filled, completions)
     targets = place_targets(continuation, completions, recipe)
     if recipe.soft_targets:

@@ -23,7 +23,7 @@ class Recipe:
     rollouts: int
     temperature: float
     cut_below: float
-    decision_weight: float
+    gold_weight: float
     max_new_tokens: int
     learning_rate: float
     warmup: float
@@ -61,8 +61,8 @@ class Recipe:
         return self.loss != "cross_entropy"
 
     @property
-    def gold_decides(self) -> bool:
-        return self.tokens == "student" and self.decision_weight > 0
+    def adds_gold(self) -> bool:
+        return self.tokens == "student" and self.gold_weight > 0
 
     @property
     def needs_teacher(self) -> bool:

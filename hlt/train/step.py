@@ -22,7 +22,7 @@ from hlt.runtime.mesh import row_count
 from hlt.train import gradients
 from hlt.train.gradients import Student, Sums
 from hlt.train.recipe import Recipe
-from hlt.train.targets import cut_unlikely, cut_wrong_decisions, place_targets, settle_decisions
+from hlt.train.targets import cut_unlikely, place_targets, with_gold
 from hlt.train.teacher import Teacher
 
 _add = jax.jit(gradients.add, donate_argnums=0)
@@ -58,7 +58,7 @@ def batch_gradients(
 ) -> tuple[Sums, list[Tokens]]:
     """The sums over a batch, in `recipe.accumulate` passes, and its completions, uncut.
 
-    Given the token that is the `opener` of every call, the gold decides whether to call, not the teacher.
+    `opener` is the token that starts a call, by which a sample is compared with the gold.
     """
     student = student.replace(trainable=student.tuning.working_copy(student.base, student.trainable))
     neighbours = [examples[index] for index in sorted_order([example.student for example in examples])]
@@ -106,8 +106,12 @@ def _one_pass(
             greedy = Sampling(recipe.max_new_tokens)
             completions = sample(teacher.model, taught, [row[:, :1] for row in seeds], greedy, stop_ids)
 
-    calls = [[example.gold[0] == opener for example in row] for row in rows]
-    kept = completions if opener is None else cut_wrong_decisions(completions, calls, opener)
+    kept = completions
+    if recipe.adds_gold:
+        kept = [
+            [with_gold(samples, example.gold, opener) for samples, example in zip(*row, strict=True)]
+            for row in zip(completions, rows, strict=True)
+        ]
     continuation = lay_out(compute, filled, kept)
     hidden = head = None
     if recipe.soft_targets and teacher:
@@ -115,10 +119,8 @@ def _one_pass(
             theirs, head = lay_out(compute, taught, kept), head_only(teacher.model)
             hidden = wait(program(compute, final_hidden)(teacher.model, taught.cache, theirs.chunk))
             if recipe.tokens == "student" and recipe.cut_below:
-                kept = cut_unlikely(kept, inner_log_probs(teacher.model, theirs, hidden), recipe.cut_below)
+                kept = cut_unlikely(kept, inner_log_probs(teacher.model, theirs, hidden), recipe)
     targets = place_targets(continuation, kept, recipe).replace(teacher_hidden=hidden, teacher_head=head)
-    if opener is not None:
-        targets = settle_decisions(targets, continuation, calls, opener, recipe.decision_weight)
 
     with timed("gradients") as wait:
         sums, d_cache = program(compute, gradients.read_completions)(

@@ -11,18 +11,13 @@ from hlt.model.decoder import Model
 from hlt.model.tree import Tokens
 from hlt.train.recipe import Recipe
 
-_SETTLED = 20.0  # nats. A mask would make the reverse KL infinite.
-
-Decisions = Sequence[Sequence[bool]]  # per row and prompt: is the gold a call?
-
 
 class Targets(struct.PyTreeNode):
-    """A teacher's distribution, or else a token. The arrays are [rows, places]."""
+    """What each place is trained toward. The arrays are [rows, places]."""
 
-    counts: jax.Array  # how many completions pass through the place
-    weights: jax.Array  # of the place's loss, for each of them
+    soft: jax.Array  # the weight of the teacher's distribution
+    hard: jax.Array  # the weight of the token
     tokens: jax.Array
-    shifts: jax.Array  # added to the teacher's logit of the place's token
     loss: str = struct.field(pytree_node=False)
     top_k: int = struct.field(pytree_node=False)
     teacher_hidden: jax.Array | None = None  # [rows, places, teacher's width]
@@ -30,48 +25,35 @@ class Targets(struct.PyTreeNode):
 
 
 def place_targets(continuation: Continuation, completions: Completions, recipe: Recipe) -> Targets:
+    """If the recipe adds the gold, that is each prompt's last completion, and alone sets the first token."""
     shape = continuation.chunk.tokens.shape
-    counts, tokens = np.zeros((2, *shape), np.int32)
+    soft, hard, tokens = np.zeros(shape, np.float32), np.zeros(shape, np.float32), np.zeros(shape, np.int32)
     for row, groups in enumerate(zip(continuation.places, completions, strict=True)):
         for group_places, group in zip(*groups, strict=True):
-            for places, completion in zip(group_places, group, strict=True):
-                counts[row, places[: len(completion)]] += 1
-                tokens[row, places[: len(completion)]] = completion
-    weights, shifts = np.ones(shape, np.float32), np.zeros(shape, np.float32)
-    return Targets(counts, weights, tokens, shifts, recipe.loss, recipe.top_k)
+            for number, (places, completion) in enumerate(zip(group_places, group, strict=True), 1):
+                at = row, places[: len(completion)]
+                tokens[at] = completion
+                if recipe.adds_gold and number == len(group):
+                    hard[at], soft[row, places[0]] = recipe.gold_weight * recipe.rollouts, 0
+                else:
+                    (soft if recipe.soft_targets else hard)[at] += 1
+    return Targets(soft, hard, tokens, recipe.loss, recipe.top_k)
 
 
-def settle_decisions(
-    targets: Targets, continuation: Continuation, calls: Decisions, opener: int, weight: float
-) -> Targets:
-    """Conditions the teacher's first token on the gold's kind: the `opener` of a call, or any other token."""
-    weights, tokens, shifts = (np.array(part) for part in (targets.weights, targets.tokens, targets.shifts))
-    for row, groups in enumerate(zip(continuation.places, calls, strict=True)):
-        for group_places, is_call in zip(*groups, strict=True):
-            first = row, group_places[0][0]  # a prompt's completions all start here
-            weights[first], tokens[first], shifts[first] = weight, opener, _SETTLED if is_call else -_SETTLED
-    return targets.replace(weights=weights, tokens=tokens, shifts=shifts)
+def with_gold(samples: Sequence[Tokens], gold: Tokens, opener: int | None) -> list[Tokens]:
+    """The samples that agree with the gold on whether to start with a call's `opener`, and then the gold."""
+    return [*(sample for sample in samples if (sample[0] == opener) == (gold[0] == opener)), gold]
 
 
-def cut_wrong_decisions(completions: Completions, calls: Decisions, opener: int) -> Completions:
-    """Keeps only the first token of a call where the gold replies, and of a reply where it calls."""
-    return [
-        [
-            [completion if (completion[0] == opener) == is_call else completion[:1] for completion in group]
-            for group, is_call in zip(*row, strict=True)
-        ]
-        for row in zip(completions, calls, strict=True)
-    ]
+def cut_unlikely(completions: Completions, log_probs: Completions, recipe: Recipe) -> Completions:
+    """Ends each sample at its first unlikely token. Past half an ID that it never saw, a teacher guesses."""
 
+    def cut(sample: Tokens, scores: np.ndarray) -> Tokens:
+        unlikely = np.flatnonzero(np.exp(scores) < recipe.cut_below)
+        return sample[: unlikely[0] + 1] if unlikely.size else sample
 
-def cut_unlikely(completions: Completions, log_probs: Completions, floor: float) -> Completions:
-    """Ends each at its first token below the `floor`. Past half an ID that it never saw, a teacher guesses."""
+    def cut_group(group: Sequence[Tokens], scores: Sequence[np.ndarray]) -> list[Tokens]:
+        samples = len(group) - recipe.adds_gold
+        return [*map(cut, group[:samples], scores), *group[samples:]]
 
-    def cut(completion: Tokens, scores: np.ndarray) -> Tokens:
-        unlikely = np.flatnonzero(np.exp(scores) < floor)
-        return completion[: unlikely[0] + 1] if unlikely.size else completion
-
-    return [
-        [list(map(cut, *group)) for group in zip(*row, strict=True)]
-        for row in zip(completions, log_probs, strict=True)
-    ]
+    return [list(map(cut_group, *row)) for row in zip(completions, log_probs, strict=True)]

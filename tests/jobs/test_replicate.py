@@ -38,18 +38,16 @@ def test_each_row_is_its_own_method_and_a_rerun_repeats_nothing(tmp_path, flags,
         "seqkd": ("teacher", "cross_entropy", "oracle", 0),
         "offpolicy": ("teacher", "forward_kl", "oracle", 0),
         "opd": ("student", "forward_kl", "oracle", 0),
-        "opd_oracle_teacher": ("student", "forward_kl", "oracle", 0),
+        "opd_teacher_only": ("student", "forward_kl", "oracle", 0),
         "opd_original_teacher": ("student", "forward_kl", "original", 0),
         "opd_sft_teacher": ("student", "forward_kl", "oracle", 0),
         "opd_second_seed": ("student", "forward_kl", "oracle", 1),
     }
     assert losses(trained["opd"]) != losses(trained["opd_second_seed"])
     assert stored(trained["opd_sft_teacher"])["teacher"]["source"] == str(trained["sft"])
-    assert (
-        losses(trained["opd"]) != losses(trained["opd_oracle_teacher"]) != losses(trained["opd_sft_teacher"])
-    )
-    untold = {row for row in trained if not stored(trained[row])["train"]["decision_weight"]}
-    assert untold == {"opd_oracle_teacher", "opd_original_teacher", "opd_sft_teacher"}
+    assert losses(trained["opd"]) != losses(trained["opd_teacher_only"]) != losses(trained["opd_sft_teacher"])
+    without_gold = {row for row in trained if not stored(trained[row])["train"]["gold_weight"]}
+    assert without_gold == {"opd_teacher_only", "opd_original_teacher", "opd_sft_teacher"}
     assert len({(folder / "items.jsonl").read_bytes() for folder in trained.values()}) == 1
     assert all(
         stored(tmp_path / row / "test-0.0003")["model"]["source"] == str(trained[row]) for row in trained

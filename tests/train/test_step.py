@@ -36,7 +36,8 @@ EXAMPLES = [
 
 
 def recipe(method="opd", **changes):
-    return Recipe(**defaults.train(method) | {"rollouts": 3, "batch_size": 2, "max_new_tokens": 6} | changes)
+    small = {"rollouts": 3, "batch_size": 2, "max_new_tokens": 6, "gold_weight": 0.0}
+    return Recipe(**defaults.train(method) | small | changes)
 
 
 def step(base, trainable, tuning, settings, examples=EXAMPLES, opener=None):
@@ -121,28 +122,35 @@ def test_loss_and_gradients_equal_unshared_ones(
             assert tokens.tolist() == example.gold.tolist()
 
 
-def test_the_gold_decides_whether_to_call(tiny_model, tiny_policy, tmp_path):
-    base, settings = tiny_policy.model, recipe(cut_below=0.0, decision_weight=3.0)
+def test_the_gold_joins_the_samples_of_its_own_kind(tiny_model, tiny_policy, tmp_path):
+    base, settings = tiny_policy.model, recipe(cut_below=5e-4, gold_weight=0.5)
     weights = nudged(Tuning(), base)
-    opener = int(step(base, weights, Tuning(), settings)[1][0][0])  # some samples start with it
-    examples = [EXAMPLES[0]._replace(gold=np.int32([opener, 5])), EXAMPLES[1]]
+    first = step(base, weights, Tuning(), settings)[1][0]
+    opener = int(first[0])  # this gold shares two tokens with a sample, and then parts from it
+    examples = [EXAMPLES[0]._replace(gold=np.int32([*first[:2], 5, 6])), EXAMPLES[1]]
     sums, completions = step(base, weights, Tuning(), settings, examples, opener)
 
-    student = in_torch(base.replace(weights=weights), tiny_model, tmp_path / "s")
-    teacher, opens = reference(tiny_model), torch.arange(base.tokens) == opener
-    total, lengths = 0, []
-    for number, tokens in zip([0, 0, 0, 1, 1, 1], completions, strict=True):
-        is_call = number == 0
-        p = log_probs(student, examples[number].student, tokens, base.tokens)
-        q = log_probs(teacher, examples[number].teacher, tokens, base.tokens).detach().exp()
-        q[0] *= opens == is_call
-        q[0] /= q[0].sum()
-        each = (torch.xlogy(q, q) - q * p).sum(-1)[: None if (tokens[0] == opener) == is_call else 1]
-        total, lengths = total + 3 * each[0] + each[1:].sum(), [*lengths, len(each)]
+    student, teacher = (
+        in_torch(base.replace(weights=weights), tiny_model, tmp_path / "s"),
+        reference(tiny_model),
+    )
+    total = count = 0
+    for example, samples, is_call in zip(
+        examples, (completions[:3], completions[3:]), (True, False), strict=True
+    ):
+        gold = log_probs(student, example.student, example.gold, base.tokens)
+        total, count = total - 1.5 * gold[range(len(gold)), example.gold].sum(), count + 1.5 * len(gold)
+        for tokens in (sample for sample in samples if (sample[0] == opener) == is_call):
+            p = log_probs(student, example.student, tokens, base.tokens)
+            q = log_probs(teacher, example.teacher, tokens, base.tokens).detach()
+            for place in range(1, len(tokens)):
+                if q[place - 1, tokens[place - 1]].exp() < settings.cut_below:
+                    break
+                total, count = total + (q[place].exp() * (q[place] - p[place])).sum(), count + 1
     total.backward()
 
-    assert len(completions) < sum(lengths) < sum(map(len, completions))
-    assert (float(sums.loss), sums.tokens) == (pytest.approx(total.item(), rel=1e-4), sum(lengths))
+    assert completions[2][0] != opener and count > 1.5 * 7  # one sample is dropped, and others count
+    assert (float(sums.loss), sums.tokens) == (pytest.approx(total.item(), rel=1e-4), count)
     assert_same_gradients(in_torch(base.replace(weights=sums.gradients), tiny_model, tmp_path / "g"), student)
 
 
