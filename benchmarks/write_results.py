@@ -3,6 +3,7 @@
     python benchmarks/write_results.py                        # after a change to the template
     python benchmarks/write_results.py episodes=runs/episodes # first records a workdir's metrics under a name
     python benchmarks/write_results.py --row base=runs/replicate/base/test
+    python benchmarks/write_results.py --check logs=runs/replicate/base/logs,runs/replicate/opd/logs-0.0003
 
 A row of the main table is recorded item by item in outcomes.csv, so that rows from different machines still pair.
 The tables are those that each job prints, so the page cannot disagree with a run's own report.
@@ -21,6 +22,7 @@ from etils import epath
 from hlt.bench.items import VIEWS
 from hlt.jobs import replicate
 from hlt.report import jobs
+from hlt.report.jobs.replicate import is_check
 from hlt.report.parts import Cell, Metrics, percent
 from hlt.suites import compare
 from hlt.suites.stats import Unit
@@ -33,8 +35,20 @@ _PATHS = {"path"}  # keys whose values name the machine's folders
 
 def record(name: str, workdir: Path) -> None:
     config, metrics = (json.loads((workdir / file).read_bytes()) for file in ("config.json", "metrics.json"))
-    fields = {"job": config["job"], "versions": config["versions"], "metrics": _portable(metrics)}
-    (RECORDS / f"{name}.json").write_text(json.dumps(fields, separators=(",", ":")) + "\n")
+    _write(name, {"job": config["job"], "versions": config["versions"], "metrics": metrics})
+
+
+def record_check(name: str, base: str, opd: str) -> None:
+    """Adds one of `replicate`'s checks to checks.json, without its breakdowns."""
+    path = RECORDS / "checks.json"
+    checks = json.loads(path.read_bytes())["metrics"] if path.exists() else {}
+    paired = compare.compare(
+        {"base": compare.read_scores(epath.Path(base)), "opd": compare.read_scores(epath.Path(opd))}
+    )
+    checks[name] = {
+        "scores": {score: fields for score, fields in paired["scores"].items() if is_check(score)}
+    }
+    _write("checks", {"job": "replicate", "metrics": checks})
 
 
 def record_row(row: str, workdir: Path) -> None:
@@ -79,7 +93,8 @@ def row_scores(row: str) -> compare.Scores:
 def render() -> str:
     runs = {path.stem: json.loads(path.read_bytes()) for path in RECORDS.glob("*.json")}
     rows = {row: scores for row in replicate.ROWS if (scores := row_scores(row))}
-    runs["main"] = {"job": "replicate", "metrics": replicate.side_by_side(rows)}
+    checks = runs.get("checks", {}).get("metrics", {})
+    runs["main"] = {"job": "replicate", "metrics": replicate.side_by_side(rows) | {"checks": checks}}
 
     def table(run: str, title: str, columns: Sequence[str] = (), rows: Sequence[str] = ()) -> str:
         """One of a job's tables as Markdown: all of it, or only the named columns and rows."""
@@ -99,6 +114,10 @@ def render() -> str:
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
     template = environment.from_string((RECORDS / "page.md.jinja").read_text(encoding="utf-8"))
     return template.render(table=table, figure=figure, **{name: run["metrics"] for name, run in runs.items()})
+
+
+def _write(name: str, fields: dict[str, Any]) -> None:
+    (RECORDS / f"{name}.json").write_text(json.dumps(_portable(fields), separators=(",", ":")) + "\n")
 
 
 def _outcomes() -> list[dict[str, str]]:
@@ -123,6 +142,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("runs", nargs="*", metavar="NAME=WORKDIR")
     parser.add_argument("--row", action="append", default=[], metavar="ROW=FOLDER")
+    parser.add_argument("--check", action="append", default=[], metavar="NAME=BASE,OPD")
     args = parser.parse_args()
     for run in args.runs:
         name, _, workdir = run.partition("=")
@@ -134,6 +154,13 @@ def main() -> None:
         if row not in replicate.ROWS or not Path(folder, compare.SCORES_FILE).exists():
             parser.error(f"{run} is not ROW=FOLDER with a row of `replicate` and a finished evaluation.")
         record_row(row, Path(folder))
+    for check in args.check:
+        name, _, pair = check.partition("=")
+        if len(folders := pair.split(",")) != 2 or not all(
+            Path(f, compare.SCORES_FILE).exists() for f in folders
+        ):
+            parser.error(f"{check} is not NAME=BASE,OPD with two finished evaluations.")
+        record_check(name, *folders)
     PAGE.write_text(render(), encoding="utf-8")
 
 

@@ -87,6 +87,11 @@ def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:
     return [Chart("BTA by method", series, y_label="Balanced tool-use accuracy", note=INTERVALS)]
 
 
+def is_check(score: str) -> bool:
+    """Whether a score is a headline of its suite, which the table of checks shows."""
+    return score in (POLLUTED, ORIGINAL, "bfcl.accuracy", "when2call.accuracy") or score.endswith(".f1")
+
+
 def _rows(metrics: Metrics) -> dict[str, str]:
     return {row: name for row, (name, _) in ROWS.items() if row in metrics["table"]["runs"]}
 
@@ -100,7 +105,6 @@ def _cell(metrics: Metrics, score: str, row: str, field: str = "value") -> Cell:
 
 
 def _checks(metrics: Metrics) -> list[list[object]]:
-    shown = (POLLUTED, ORIGINAL, "bfcl.accuracy", "when2call.accuracy")
     return [
         [
             data,
@@ -109,5 +113,5 @@ def _checks(metrics: Metrics) -> list[list[object]]:
         ]
         for data, check in metrics.get("checks", {}).items()
         for name, score in check["scores"].items()
-        if name in shown or name.endswith(".f1")
+        if is_check(name)
     ]
