@@ -1,5 +1,6 @@
 """The one owner of prompts, replies and stop tokens, on the model's own chat template."""
 
+import functools
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -101,6 +102,7 @@ class Renderer:
             )
         return ids[: stops[-1] + 1]
 
+    @functools.cached_property
     def call_opener(self) -> int | None:
         """The first token of a call. None if a reply starts alike, as it does in a thinking block."""
         call, text = (self.reply(turn)[0] for turn in (assistant(calls=[_CALL]), assistant("marked_text")))

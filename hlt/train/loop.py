@@ -63,10 +63,6 @@ class Run:
     def cached_teacher(self) -> Teacher | None:
         return Teacher(self.teacher.model, self.examples.preambles()) if self.teacher else None
 
-    @functools.cached_property
-    def call_opener(self) -> int | None:
-        return self.student.renderer.call_opener()
-
 
 def train(run: Run) -> Progress:
     recipe = run.examples.recipe
@@ -146,7 +142,7 @@ def _step(run: Run, state: State, progress: Progress) -> tuple[State, dict[str, 
         examples = run.examples.of_step(progress.steps)
     student = Student.of(run.student.model, state.weights, run.tuning)
     sums, completions = batch_gradients(
-        student, run.cached_teacher, examples, recipe, renderer.stop_ids, timed, run.call_opener
+        student, run.cached_teacher, examples, recipe, renderer.stop_ids, timed, renderer.call_opener
     )
     with timed("update"):
         state, figures = run.update(state, sums)

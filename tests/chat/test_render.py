@@ -41,8 +41,8 @@ def test_ids_equal_apply_chat_templates(name, request):
 
 def test_a_call_has_an_opener_unless_thinking_comes_first():
     tokenizer = make_tokenizer("qwen3")
-    assert Renderer(tokenizer).call_opener() == tokenizer.encode("<tool_call>")[0]
-    assert Renderer(tokenizer, thinking=True).call_opener() is None
+    assert Renderer(tokenizer).call_opener == tokenizer.encode("<tool_call>")[0]
+    assert Renderer(tokenizer, thinking=True).call_opener is None
 
 
 def test_a_special_tokens_spelling_stays_text():
