@@ -16,5 +16,6 @@ def get_config() -> ConfigDict:
         train=defaults.train("opd"),
         sampling=defaults.sampling(),
     )
-    config.train.update(steps=16, max_new_tokens=48, validate_every=8, validation_items=12)
+    # Twelve items can catch a collapse, and are too few to choose among checkpoints.
+    config.train.update(steps=24, rollouts=2, max_new_tokens=48, validate_every=0, validation_items=12)
     return config
