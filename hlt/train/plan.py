@@ -75,6 +75,8 @@ def _walk(ledger: _Ledger, base: Model, teacher: Model, tuning: Tuning, recipe: 
     """Follows `hlt.train.step`, and then a validation."""
     compute, held = base.compute, ledger.held
     state = optimizer.abstract_state(recipe, tuning.abstract(base))
+    # The ledger tells arrays apart by identity, and Adam's moments come as the weights' own shapes.
+    state = jax.tree.map(lambda array: _shaped(array, array.sharding), state)
     working = (
         state.weights if tuning.rank or compute.dtype == np.float32 else _as(state.weights, compute.dtype)
     )

@@ -1,0 +1,24 @@
+"""`plan` follows the step's real programs, here with the CPU's compiler in place of the TPU's."""
+
+import dataclasses
+
+import jax
+
+from hlt import defaults
+from hlt.model.tuning import Tuning
+from hlt.model.weights import abstract_weights, stack_sizes
+from hlt.train import plan
+from hlt.train.recipe import Recipe
+
+
+def test_every_program_is_counted_with_the_weights_and_adams_moments(tiny_policy):
+    real = tiny_policy.model
+    arch, compute = real.architecture, dataclasses.replace(real.compute, scan=True)
+    weights = abstract_weights(arch, compute, stack_sizes(arch, compute, 0), compute.dtype)
+    model = real.replace(weights=weights, compute=compute)
+    recipe = Recipe(**defaults.train("opd") | {"batch_size": 1, "max_new_tokens": 8, "validation_items": 0})
+
+    peaks = plan.measure(model, model, Tuning(), recipe, prompt_tokens=32, capacity=2**30)
+    assert {"sampler", "student's completions", "update"} <= peaks.keys()
+    copies = 4  # the teacher, the student and two moments
+    assert min(peaks.values()) > copies * sum(weight.nbytes for weight in jax.tree.leaves(real.weights))
