@@ -111,9 +111,16 @@ def render() -> str:
             raise KeyError(name)
         return _text(percent(metrics, name, signed))
 
+    def gain(row: str, baseline: str) -> str:
+        """The paired difference in Polluted BTA between two rows of the main table."""
+        paired = compare.compare({name: rows[name] for name in (baseline, row)})
+        return figure(paired["scores"]["views.polluted.bta"]["runs"][row], "difference", signed=True)
+
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
     template = environment.from_string((RECORDS / "page.md.jinja").read_text(encoding="utf-8"))
-    return template.render(table=table, figure=figure, **{name: run["metrics"] for name, run in runs.items()})
+    return template.render(
+        table=table, figure=figure, gain=gain, **{name: run["metrics"] for name, run in runs.items()}
+    )
 
 
 def _write(name: str, fields: dict[str, Any]) -> None:
