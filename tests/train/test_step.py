@@ -20,13 +20,12 @@ from hlt.train.step import Example, Stopwatch, batch_gradients
 from hlt.train.teacher import Teacher
 from tests.tiny import reference
 
-RANDOM = np.random.default_rng(0)
-PREAMBLE = np.int32(RANDOM.integers(0, 1000, 20))
+PREAMBLE = np.int32(np.random.default_rng(0).integers(0, 1000, 20))
 STOPS = tuple(range(150))
 
 
 def after_preamble(first, count):
-    return np.int32([*PREAMBLE, first, *RANDOM.integers(0, 1000, count)])
+    return np.int32([*PREAMBLE, first, *np.random.default_rng([first, count]).integers(0, 1000, count)])
 
 
 EXAMPLES = [
@@ -48,8 +47,9 @@ def step(base, trainable, tuning, settings, examples=EXAMPLES, opener=None):
 
 
 def nudged(tuning, base):
+    random = np.random.default_rng(0)  # its own, so that no test's weights depend on which tests ran before
     return jax.tree.map(
-        lambda w: w + 0.05 * RANDOM.standard_normal(w.shape, np.float32), tuning.initial(base, 0)
+        lambda w: w + 0.05 * random.standard_normal(w.shape, np.float32), tuning.initial(base, 0)
     )
 
 
