@@ -124,6 +124,7 @@ def _walk(ledger: _Ledger, base: Model, teacher: Model, tuning: Tuning, recipe: 
             hidden,
             targets.replace(teacher_hidden=hidden, teacher_head=head_only(teacher)),
         )
+    held.pop("taught", None)
     score = jax.jit(gradients.read_completions)
     sums, d_cache = held["loss"] = ledger.run(
         "student's completions", score, student, cache, continuation.chunk, targets

@@ -121,6 +121,8 @@ def _one_pass(
             if recipe.tokens == "student" and recipe.cut_below:
                 kept = cut_unlikely(kept, inner_log_probs(teacher.model, theirs, hidden), recipe)
     targets = place_targets(continuation, kept, recipe).replace(teacher_hidden=hidden, teacher_head=head)
+    if teacher:
+        del taught  # the backward pass, where memory peaks, has no use for the teacher's cache
 
     with timed("gradients") as wait:
         sums, d_cache = program(compute, gradients.read_completions)(

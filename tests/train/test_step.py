@@ -1,6 +1,7 @@
 """The shared-prompt step against PyTorch, which runs every rollout on its own, prompt and all."""
 
 import dataclasses
+import weakref
 
 import jax
 import numpy as np
@@ -152,6 +153,25 @@ def test_the_gold_joins_the_samples_of_its_own_kind(tiny_model, tiny_policy, tmp
     assert completions[2][0] != opener and count > 1.5 * 7  # one sample is dropped, and others count
     assert (float(sums.loss), sums.tokens) == (pytest.approx(total.item(), rel=1e-4), count)
     assert_same_gradients(in_torch(base.replace(weights=sums.gradients), tiny_model, tmp_path / "g"), student)
+
+
+def test_the_teachers_cache_is_freed_before_the_backward_pass(tiny_policy, monkeypatch):
+    caches, alive, prefill = [], {}, Teacher.prefill
+
+    def watched(*arguments):
+        filled = prefill(*arguments)
+        caches.extend(map(weakref.ref, jax.tree.leaves(filled.cache)))
+        return filled
+
+    def timed(phase):
+        alive[phase] = any(cache() is not None for cache in caches)
+        return Stopwatch()(phase)
+
+    monkeypatch.setattr(Teacher, "prefill", watched)
+    base = tiny_policy.model
+    student = Student.of(base, Tuning().initial(base, 0), Tuning())
+    batch_gradients(student, Teacher(base), EXAMPLES, recipe(), STOPS, timed)
+    assert alive["sampling"] and not alive["gradients"]
 
 
 def test_lora_gradients_follow_from_those_of_the_merged_weights(tiny_policy):
