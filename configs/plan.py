@@ -4,10 +4,13 @@ from ml_collections import ConfigDict
 
 from hlt.jobs.flags import load_config
 
+# As Cloud TPU names them. Each has eight chips.
+SLICES = {"1.7b": "v5e-8", "1.7b-from-8b": "v6e-8", "8b": "v5p-16"}
+
 
 def get_config(variant: str = "1.7b") -> ConfigDict:
     config = load_config(f"paper:{variant}")
     config.job = "plan"
-    config.topology = "v6e-8" if variant.startswith("8b") else "v5e-8"  # as Cloud TPU names it
+    config.topology = SLICES[variant.partition("+")[0]]
     del config.data, config.bench, config.sampling
     return config
