@@ -26,6 +26,12 @@ _HALVES = {
     for view in ("polluted", "original")
     for name, half in (("calls", "call_accuracy"), ("replies", "noncall_recall"))
 }
+_CHECKS = {
+    POLLUTED: "Polluted BTA",
+    ORIGINAL: "Original BTA",
+    "bfcl.accuracy": "BFCL accuracy",
+    "when2call.accuracy": "When2Call accuracy",
+}
 
 
 def headline(metrics: Metrics) -> dict[str, Cell]:
@@ -89,7 +95,7 @@ def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:
 
 def is_check(score: str) -> bool:
     """Whether a score is a headline of its suite, which the table of checks shows."""
-    return score in (POLLUTED, ORIGINAL, "bfcl.accuracy", "when2call.accuracy") or score.endswith(".f1")
+    return score in _CHECKS or score.endswith(".f1")
 
 
 def _rows(metrics: Metrics) -> dict[str, str]:
@@ -106,12 +112,12 @@ def _cell(metrics: Metrics, score: str, row: str, field: str = "value") -> Cell:
 
 def _checks(metrics: Metrics) -> list[list[object]]:
     return [
-        [
-            data,
-            label(name.removeprefix("views.").replace(".", " ")),
-            *compare.paired_cells(score, "base", "opd"),
-        ]
+        [data, _check_heading(name), *compare.paired_cells(score, "base", "opd")]
         for data, check in metrics.get("checks", {}).items()
         for name, score in check["scores"].items()
         if is_check(name)
     ]
+
+
+def _check_heading(score: str) -> str:
+    return _CHECKS.get(score) or f"HotpotQA F1, {score.split('.')[-2]}"
