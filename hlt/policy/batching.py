@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 def deal(values: Sequence[T], rows: int) -> list[list[T]]:
     """Splits values evenly over rows, keeping neighbours together."""
-    return [[values[i] for i in part] for part in np.array_split(np.arange(len(values)), rows)]
+    return [[values[int(i)] for i in part] for part in np.array_split(np.arange(len(values)), rows)]
 
 
 def batches(prompts: Sequence[Tokens], rows: int, width: int, budget: int) -> Iterator[list[list[int]]]:
