@@ -6,13 +6,15 @@ from hlt import defaults
 
 
 def get_config() -> ConfigDict:
-    train = defaults.train("opd") | {"max_new_tokens": 48}  # a built-in call is shorter
+    # A built-in call is under 48 tokens. The `_long` rows double the steps, to those of `distill`.
+    train = defaults.train("opd") | {"max_new_tokens": 48, "steps": 32}
     return defaults.job(
         "replicate",
         # In this order. A later run in the same workdir may name more, and repeats nothing.
         rows=(
             *("base", "opd", "warning", "sft", "seqkd", "offpolicy", "opd_teacher_only"),
             *("opd_original_teacher", "opd_sft_teacher", "opd_second_seed", "guard", "opd_guard"),
+            *("opd_long", "opd_long_second_seed", "sft_long"),
         ),
         # Each method is trained at each rate, and the checkpoint that validates best is tested.
         learning_rates=(train["learning_rate"],),

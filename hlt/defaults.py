@@ -85,7 +85,7 @@ def train(method: str) -> dict[str, Any]:
         "tokens": methods[method][0],  # what is trained on: student (samples), teacher (greedy) or gold
         "loss": methods[method][1],  # forward_kl or reverse_kl (to the teacher), or cross_entropy
         "top_k": 0,  # the KL covers both models' top k tokens and one tail bucket; 0 is exact
-        "steps": 32,
+        "steps": 64,
         "batch_size": 4,  # items in a step, over all devices
         "accumulate": 1,  # passes that a step is split into, to save memory
         "rollouts": 4,  # samples of the student for each item

@@ -32,6 +32,7 @@ class Training:
     teacher_view: str = "oracle"
     teacher_row: str = ""  # the row whose model teaches, in place of teacher.source
     seed_offset: int = 0
+    length: int = 1  # in multiples of train.steps
     teacher_only: bool = False  # no gold beside the samples, as in the paper
 
 
@@ -42,6 +43,9 @@ TRAININGS = {
     "opd_teacher_only": Training("opd", teacher_only=True),
     "opd_original_teacher": Training("opd", teacher_view="original", teacher_only=True),
     "opd_sft_teacher": Training("opd", teacher_row="sft", teacher_only=True),
+    "opd_long": Training("opd", length=2),
+    "opd_long_second_seed": Training("opd", seed_offset=1, length=2),
+    "sft_long": Training("sft", length=2),
 }
 GUARDED = {"guard": "base", "opd_guard": "opd"}  # row -> the row whose model it guards
 ROWS = ("base", "warning", *TRAININGS, *GUARDED)
@@ -148,6 +152,7 @@ class _Table:
             "data.limit": 0,
             "teacher.view": training.teacher_view,
             "train.learning_rate": rate,
+            "train.steps": self.config.train.steps * training.length,
             "seed": self.config.seed + training.seed_offset,
         }
         if training.teacher_only:

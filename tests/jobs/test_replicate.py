@@ -26,7 +26,7 @@ def test_each_row_is_its_own_method_and_a_rerun_repeats_nothing(tmp_path, flags,
     first = run("replicate", tmp_path, *flags, "--config.rows=warning")
     assert first["table"]["runs"] == ["base", "warning"]
     metrics = run("replicate", tmp_path, *flags)
-    assert len(jobs.tables("replicate", metrics)[0].rows) == 12
+    assert len(jobs.tables("replicate", metrics)[0].rows) == 15
     assert metrics["table"]["scores"]["views.polluted.bta"]["unpaired"] == 0
 
     trained = {row: tmp_path / row / "train-0.0003" for row in metrics["training"]}
@@ -42,7 +42,11 @@ def test_each_row_is_its_own_method_and_a_rerun_repeats_nothing(tmp_path, flags,
         "opd_original_teacher": ("student", "forward_kl", "original", 0),
         "opd_sft_teacher": ("student", "forward_kl", "oracle", 0),
         "opd_second_seed": ("student", "forward_kl", "oracle", 1),
+        "opd_long": ("student", "forward_kl", "oracle", 0),
+        "opd_long_second_seed": ("student", "forward_kl", "oracle", 1),
+        "sft_long": ("gold", "cross_entropy", "oracle", 0),
     }
+    assert all(len(losses(folder)) == (4 if "long" in row else 2) for row, folder in trained.items())
     assert losses(trained["opd"]) != losses(trained["opd_second_seed"])
     assert stored(trained["opd_sft_teacher"])["teacher"]["source"] == str(trained["sft"])
     assert losses(trained["opd"]) != losses(trained["opd_teacher_only"]) != losses(trained["opd_sft_teacher"])

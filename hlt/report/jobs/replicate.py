@@ -19,6 +19,9 @@ ROWS = {
     "opd_second_seed": ("opd, second seed", None),
     "guard": ("History guard", None),
     "opd_guard": ("opd and history guard", None),
+    "opd_long": ("opd, long", None),
+    "opd_long_second_seed": ("opd, long, second seed", None),
+    "sft_long": ("sft, long", None),
 }
 POLLUTED, ORIGINAL = "views.polluted.bta", "views.original.bta"
 _HALVES = {
