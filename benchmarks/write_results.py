@@ -3,7 +3,7 @@
     python benchmarks/write_results.py                        # after a change to the template
     python benchmarks/write_results.py episodes=runs/episodes # first records a workdir's metrics under a name
     python benchmarks/write_results.py --row base=runs/replicate/base/test
-    python benchmarks/write_results.py --check logs=runs/replicate/base/logs,runs/replicate/opd/logs-0.0003
+    python benchmarks/write_results.py --check logs=runs/replicate/base/logs,runs/replicate/opd_long/logs-0.0003
 
 A row of the main table is recorded item by item in outcomes.csv, so that rows from different machines still pair.
 The tables are those that each job prints, so the page cannot disagree with a run's own report.

@@ -27,7 +27,7 @@ def get_config() -> ConfigDict:
         sampling=defaults.sampling(max_new_tokens=128),
         probe=defaults.probe("history"),
         search=defaults.search("history"),
-        checks={  # of `base` and `opd`, beyond the test items; a size of 0 skips its check
+        checks={  # of `base` and the longest `opd`, beyond the test items; a size of 0 skips its check
             "items": 44,  # of unseen_functions, and of regenerated
             "logs": "",  # real logs, such as tau-bench's, that nothing is trained on
             "tools": "",  # their tool schemas

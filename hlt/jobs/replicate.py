@@ -55,7 +55,8 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     rows = _check(config)
     table = _Table(config, workdir)
     scores = {row: table.score(row) for row in rows}
-    checks = dict(table.checks()) if "opd" in scores else {}
+    checked = next((row for row in ("opd_long", "opd") if row in scores), None)
+    checks = dict(table.checks(checked)) if checked else {}
     return side_by_side(scores) | {"training": table.trained, "checks": checks}
 
 
@@ -93,9 +94,13 @@ class _Table:
     trained: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
+    def _bench(self) -> tuple[dict[str, Any], epath.Path]:
+        return self._job("bench", "items", {"data.split": "all", "data.limit": 0})
+
+    @property
     def items(self) -> dict[str, Any]:
         """The settings that give every job the same items, whatever its seed."""
-        _, folder = self._job("bench", "items", {"data.split": "all", "data.limit": 0})
+        _, folder = self._bench
         return {"data.source": str(folder), "data.tools": ""}
 
     def score(self, row: str) -> compare.Scores:
@@ -118,11 +123,13 @@ class _Table:
         """The setting that names a row's model."""
         return {"model.source": str(self.workdir / self.folder(row, "train"))} if row in TRAININGS else {}
 
-    def checks(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """`opd` against `base` on data that differs from the training items."""
+    def checks(self, checked: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        """An `opd` row against `base`, on data that differs from the training items."""
         checks, views = self.config.checks, {"views": _BOTH_VIEWS}
         jobs = {}
-        for split in _HELD_OUT if checks["items"] else ():
+        built, _ = self._bench
+        held_out = [split for split in _HELD_OUT if split in built["by_split"]]  # logs have neither
+        for split in held_out if checks["items"] else ():
             jobs[split] = "eval", self.items | views | {"data.split": split, "data.limit": checks["items"]}
         if checks.logs and checks.log_items:
             data = {"source": checks.logs, "tools": checks.tools, "split": "all", "limit": checks.log_items}
@@ -131,8 +138,8 @@ class _Table:
             jobs["transfer"] = "transfer", {"data.limit": checks.transfer_examples}
         for name, (job, settings) in jobs.items():
             runs = {
-                row: self._scores(job, self.folder(row, name), settings | self.model(row))
-                for row in ("base", "opd")
+                column: self._scores(job, self.folder(row, name), settings | self.model(row))
+                for column, row in (("base", "base"), ("opd", checked))
             }
             yield name, compare.compare(runs)
 

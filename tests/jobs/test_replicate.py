@@ -7,7 +7,7 @@ import pytest
 from hlt.jobs import common
 from hlt.report import jobs
 from hlt.runtime.files import read_records
-from tests.runs import SMALL_GUARD, as_flags, losses, refusal, run
+from tests.runs import SMALL_GUARD, as_flags, losses, refusal, run, write_items
 
 SHORT = {"train.steps": 2, "checks.items": 0, "checks.transfer_examples": 0}
 
@@ -71,6 +71,18 @@ def test_each_row_is_its_own_method_and_a_rerun_repeats_nothing(tmp_path, flags,
     monkeypatch.setattr(common, "open_policy", lambda config: pytest.fail("a finished row was asked again"))
     again = run("replicate", tmp_path, *flags, "--config.rows=warning,sft")
     assert again["training"]["sft"] == metrics["training"]["sft"]
+
+
+def test_the_longest_opd_is_checked_on_the_splits_that_the_items_have(tmp_path, flags):
+    items = write_items(tmp_path) / "items.jsonl"
+    items.write_text(items.read_text().replace('"validation"', '"regenerated"'))
+    changes = {"rows": "opd,opd_long", "checks.items": 2, "data.source": items}
+    metrics = run("replicate", tmp_path / "run", *flags, *as_flags(changes))
+    assert list(metrics["checks"]) == ["regenerated"]
+    config = stored(tmp_path / "run/opd_long/regenerated-0.0003")
+    assert config["data"]["split"] == "regenerated"
+    assert config["model"]["source"] == str(tmp_path / "run/opd_long/train-0.0003")
+    assert len(jobs.tables("replicate", metrics)[-1].rows) == 2  # one for each view
 
 
 def test_the_rate_that_validates_best_is_tested(tmp_path, flags, monkeypatch):
