@@ -137,7 +137,7 @@ class LocalPolicy(Policy):
             sizes = np.cumsum([kept.nbytes for _, kept in self.recent])
             del self.recent[int(np.clip((sizes <= KEPT_BYTES * mesh.size).sum(), 1, _KEPT_BATCHES)) :]
             if sizes[-1] > KEPT_BYTES * mesh.size:
-                caches.return_freed_memory()
+                caches.return_freed_memory(collect=False)
             yield rows, filled
 
 

@@ -29,8 +29,12 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def return_freed_memory() -> None:
-    """Gives the kernel what has been freed. Kept for ever, blocks of many sizes fragment the heap."""
-    gc.collect()  # arrays that only a reference cycle holds
+def return_freed_memory(collect: bool = True) -> None:
+    """Gives the kernel what has been freed. Kept for ever, blocks of many sizes fragment the heap.
+
+    `collect` first frees the arrays that only a reference cycle holds, which is too slow for every batch.
+    """
+    if collect:
+        gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
