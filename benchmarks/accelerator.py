@@ -88,7 +88,7 @@ def hlt_step(args: argparse.Namespace) -> dict[str, Any]:
 def trl_step(args: argparse.Namespace) -> dict[str, Any]:
     if args.platform == "tpu":
         return {"skipped": "TRL needs a GPU."}
-    return {"steps": distill_step.time_trl(*_workload(args), items=1, steps=STEPS + 1)["steps"][1:]}
+    return {"steps": distill_step.time_trl(*_workload(args), items=1, steps=STEPS)["steps"]}
 
 
 def jobs(args: argparse.Namespace) -> dict[str, Any]:

@@ -5,7 +5,8 @@
 Both sides fine-tune every weight of SmolLM2-135M in float32 with clipped AdamW, on the same prompts: 696 tokens
 for the student and 516 for a frozen copy of it. They draw 4 rollouts of exactly 32 tokens, and take the reverse
 KL over the whole vocabulary. Neither recomputes activations. hlt also scores TRL's first rollouts, to show that
-the loss is the same. The second case is a batch of 4 items that share policy and tools.
+the loss is the same. Neither side's first step is timed.
+The second case is a batch of 4 items that share policy and tools.
 
 The last line is JSON. It takes about ten minutes on two cores.
 """
@@ -97,7 +98,7 @@ def time_trl(setup: Setup, pairs: list[Pair], items: int, steps: int) -> dict[st
             use_cpu=setup.on_cpu,
             bf16=False,
             gradient_checkpointing=setup.remat,
-            max_steps=steps,
+            max_steps=steps + 1,
             learning_rate=RATE,
             per_device_train_batch_size=ROLLOUTS,
             gradient_accumulation_steps=items,  # all 16 sequences at once would need about 20 GiB
@@ -120,7 +121,7 @@ def time_trl(setup: Setup, pairs: list[Pair], items: int, steps: int) -> dict[st
         )
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train()
-    return {"steps": seconds, "loss": trainer.state.log_history[0]["loss"], "rollouts": batches[0]}
+    return {"steps": seconds[1:], "loss": trainer.state.log_history[0]["loss"], "rollouts": batches[0]}
 
 
 def time_hlt(
@@ -140,6 +141,7 @@ def time_hlt(
     from hlt.train.student import Student
     from hlt.train.teacher import Teacher
 
+    caches.share_one_heap()
     caches.keep_freed_memory()
     changes = {"batch_size": items, "max_new_tokens": NEW_TOKENS, "learning_rate": RATE, "lora_rank": 0}
     changes |= {"rollouts": ROLLOUTS, "loss": "reverse_kl", "cut_below": 0.0, "gold_weight": 0.0}  # as TRL
@@ -204,10 +206,10 @@ def compare(prompts: dict[str, Any], items: int, trl_steps: int, hlt_steps: int)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--steps", type=int, default=2, help="timed steps of one item")
+    parser.add_argument("--steps", type=int, default=3, help="timed steps of one item")
     parser.add_argument("--batch-steps", type=int, default=1, help="timed steps of four items; 0 skips them")
     args = parser.parse_args()
-    prompts = apart.run(make_prompts, 4 * max(args.steps, args.batch_steps, 4))
+    prompts = apart.run(make_prompts, 4 * max(args.steps + 1, args.batch_steps + 1, 4))
     figures = compare(prompts, 1, args.steps, args.steps)
     if args.batch_steps:
         figures["batch_of_4"] = compare(prompts, 4, args.batch_steps, args.batch_steps)

@@ -28,6 +28,7 @@ def time_hlt(source: str, requests: list[Request], max_new_tokens: int) -> dict[
 
     from hlt.runtime import caches
 
+    caches.share_one_heap()
     caches.keep_freed_memory()
     policy = hlt.load(source, dtype="float32", sampling=hlt.Sampling(max_new_tokens), batch_size=BATCH)
     compiling = []

@@ -43,6 +43,7 @@ def main() -> None:
     for name, default in {"queries": 4, "tokens": 32, "repeats": 15}.items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
     args = parser.parse_args()
+    caches.share_one_heap()
     caches.keep_freed_memory()
     policy = hlt.load(args.model, sampling=hlt.Sampling(args.tokens))
     endless = copy.copy(policy.renderer)

@@ -7,7 +7,7 @@ from typing import Any
 
 from hlt.errors import Terminated, UserError
 from hlt.jobs import flags, runner
-from hlt.runtime import hosts
+from hlt.runtime import caches, hosts
 
 
 def run(
@@ -45,6 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(command, str):
             print(command)
         else:
+            caches.share_one_heap()
             return _execute(command)[1]
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -6,7 +6,8 @@ import os
 import platform
 from pathlib import Path
 
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX = -1, -2, -4  # options of glibc's mallopt
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8  # options of glibc's mallopt
+_FEW_CORES = 8
 
 
 def cache_compilations(folder: str = "") -> None:
@@ -27,6 +28,15 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, value in ((_TRIM_THRESHOLD, 2**31 - 1), (_TOP_PAD, 2**27), (_MMAP_MAX, 0)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def share_one_heap() -> None:
+    """Lets XLA's threads keep freed memory too. A thread's own heap maps every block of over 64 MiB afresh.
+
+    It works only before JAX starts its threads. Many cores would queue for the one heap, so they keep theirs.
+    """
+    if platform.libc_ver()[0] == "glibc" and (os.cpu_count() or 1) <= _FEW_CORES:
+        ctypes.CDLL(None).mallopt(_ARENA_MAX, 1)
 
 
 def return_freed_memory(collect: bool = True) -> None:
