@@ -100,11 +100,17 @@ def render() -> str:
             raise KeyError(name)
         return _text(percent(metrics, name, signed))
 
+    def change(data: str, row: str, baseline: str, score: str = "bta") -> str:
+        """A row's paired change from another, in the Polluted view."""
+        scores = compare.compare({name: parts[data][name] for name in (baseline, row)})["scores"]
+        return figure(scores[f"views.polluted.{score}"]["runs"][row], "difference", signed=True)
+
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
     template = environment.from_string((RECORDS / "page.md.jinja").read_text(encoding="utf-8"))
     return template.render(
         table=table,
         figure=figure,
+        change=change,
         main_table=main_table,
         **{name: run["metrics"] for name, run in runs.items()},
     )
