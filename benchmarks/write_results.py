@@ -100,10 +100,10 @@ def render() -> str:
             raise KeyError(name)
         return _text(percent(metrics, name, signed))
 
-    def change(data: str, row: str, baseline: str, score: str = "bta") -> str:
-        """A row's paired change from another, in the Polluted view."""
+    def change(data: str, row: str, baseline: str) -> str:
+        """The paired change in Polluted BTA from one row to another."""
         scores = compare.compare({name: parts[data][name] for name in (baseline, row)})["scores"]
-        return figure(scores[f"views.polluted.{score}"]["runs"][row], "difference", signed=True)
+        return figure(scores["views.polluted.bta"]["runs"][row], "difference", signed=True)
 
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
     template = environment.from_string((RECORDS / "page.md.jinja").read_text(encoding="utf-8"))
