@@ -30,7 +30,7 @@ from hlt.suites.stats import Unit
 DOCS = Path(__file__).parent.parent / "docs"
 RECORDS, PAGE = DOCS / "results", DOCS / "results.md"
 _OUTCOMES = ("wrong", "lenient", "right")  # A lenient reply counts in BTA, but not in strict BTA.
-_PATHS = {"path"}  # keys whose values name the machine's folders
+_PATHS = {"path", "folders"}  # keys whose values name the machine's folders
 
 
 def record(name: str, workdir: Path) -> None:
