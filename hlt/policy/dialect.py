@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hlt import console
+from hlt.chat import fallbacks
 from hlt.chat.actions import THINK_CLOSE, THINK_OPEN, Action, parse_action
 from hlt.chat.formats import hermes
 from hlt.chat.messages import PORTABLE_ID, Call, Message, assistant, calls_of, number_calls, to_json
@@ -28,7 +29,7 @@ _REFUSAL = re.compile(
     r"unsupported|not (?:support|permitted|allowed)|unrecognized|unknown|unexpected|deprecated|cannot both",
     re.IGNORECASE,
 )
-_NAMES, _SIGNATURES = "names", "signatures"
+_NAMES, _SIGNATURES, CALLS_AS_TEXT = "names", "signatures", "calls as text"
 _WARNINGS = {
     _NAMES: "The server refuses some tool names, so they are sent in letters, digits, _ and -, and mapped back.",
     _SIGNATURES: "The server wants thought signatures, so calls that it did not make get a placeholder.",
@@ -37,6 +38,7 @@ _WARNINGS = {
 # What Gemini documents for a call in a history that it did not write.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _LONGEST_NAME = 64
+_LLAMA_SERVER = re.compile(r"b\d+-[\w-]+")  # its `system_fingerprint`: a build number and a commit
 
 
 @dataclasses.dataclass
@@ -49,6 +51,7 @@ class Dialect:
     signatures: dict[str, list[Any]] = dataclasses.field(
         default_factory=dict
     )  # by `_turn_key`, for each call
+    refuses_long_prompts: bool = False  # the server is of a kind that never cuts one
 
     def body(
         self, request: Request, forms: Sequence[str], sampling: Sampling, quirks: frozenset[str]
@@ -64,6 +67,8 @@ class Dialect:
         for index, (message, form) in enumerate(
             zip(number_calls(request.messages, PORTABLE_ID), forms, strict=True)
         ):
+            if CALLS_AS_TEXT in quirks:
+                message = _with_calls_in_text(message)
             sent = {key: value for key, value in _with_reasoning(message, form).items() if key not in quirks}
             if calls := message.get("tool_calls"):
                 sent["tool_calls"] = list(map(renamed, calls))
@@ -103,6 +108,7 @@ class Dialect:
         reply = json.loads(text)
         choice, usage = reply["choices"][0], reply.get("usage") or {}
         message, finish = choice["message"], choice.get("finish_reason")
+        self.refuses_long_prompts = bool(_LLAMA_SERVER.fullmatch(str(reply.get("system_fingerprint"))))
         if finish in ("error", "abort", "content_filter"):
             raise ValueError("the server ended the reply, not the model")
         content = message.get("content") or message.get("refusal") or ""
@@ -163,6 +169,12 @@ def _turn_key(history: Sequence[Message]) -> str:
     """Names a history's last turn by the requests and calls up to it, which deleting reasoning leaves alone."""
     turns = [m["content"] if m["role"] == "user" else list(map(vars, calls_of(m))) for m in history]
     return hashlib.sha256(json.dumps(turns).encode()).hexdigest()
+
+
+def _with_calls_in_text(message: Message) -> Message:
+    rewritten = message | fallbacks.calls_as_text(message, hermes.write)
+    rewritten.pop("tool_calls", None)
+    return rewritten
 
 
 def _with_reasoning(message: Message, form: str) -> Json:

@@ -1,6 +1,7 @@
 """A model behind an OpenAI-compatible server."""
 
 import dataclasses
+import functools
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from hlt import console
 from hlt.chat.actions import parse_action
 from hlt.chat.messages import Call, assistant, number_calls, result, to_json, tool, user
 from hlt.errors import UserError
-from hlt.policy.dialect import REASONING_FORMS, Dialect
+from hlt.policy.dialect import CALLS_AS_TEXT, REASONING_FORMS, Dialect
 from hlt.policy.protocol import Policy, Request, Response, Sampling
 
 # A little more than the tokens of a text: short words, digits, pairs of marks, and characters of other scripts.
@@ -21,6 +22,8 @@ _TOKEN = re.compile(r"[A-Za-z]{1,8}|\w|[^\w\s]{1,2}")
 _UNPARSED = re.compile(r"Failed to parse input at pos \d+: (.+)", re.S)
 _TURN_TOKENS = 8  # that a template adds to each
 _SHORTEST_CUT = 1000  # no server cuts a prompt to fewer tokens
+_FILLER_WORDS = 40  # in a probe of what reaches the prompt
+_FILLER = "time " * _FILLER_WORDS
 _SHORTEST_SECRET = 16  # a shorter key is a placeholder such as "EMPTY", which a model may well write
 
 
@@ -68,6 +71,7 @@ class EndpointPolicy(Policy):
         self._context = 0  # the most tokens that the server is known to read
         self._cuts_prompts = False  # beyond `_context`, without an error
         self._forms: dict[bool, str] = {}
+        self._calls_checked = False
         self._probing = threading.Lock()
 
     def respond(
@@ -75,6 +79,8 @@ class EndpointPolicy(Policy):
     ) -> Iterator[tuple[int, Response]]:
         def answer(index: int) -> tuple[int, Response]:
             request = requests[index]
+            if any(message.get("tool_calls") for message in request.messages):
+                self._make_calls_arrive()
             response = self._complete(request, self._reasoning_forms(request), sampling or self.sampling)
             if self._may_be_cut(request, response.prompt_tokens):
                 error = (
@@ -88,10 +94,13 @@ class EndpointPolicy(Policy):
         with ThreadPool(self.endpoint.concurrency) as pool:
             yield from pool.imap_unordered(answer, range(len(requests)))
 
-    def _complete(self, request: Request, forms: Sequence[str], sampling: Sampling) -> Response:
+    def _complete(
+        self, request: Request, forms: Sequence[str], sampling: Sampling, trying: frozenset[str] = frozenset()
+    ) -> Response:
+        """`trying` holds quirks for this request alone."""
         import openai
 
-        quirks = self._dialect.quirks
+        quirks = self._dialect.quirks | trying
         body = self._dialect.body(request, forms, sampling, quirks)
         try:
             reply = self._client.chat.completions.with_raw_response.create(
@@ -100,7 +109,7 @@ class EndpointPolicy(Policy):
         except openai.APIStatusError as error:
             status, text = error.status_code, error.response.text
             if status in (400, 422) and self._dialect.learn(text, request, quirks):
-                return self._complete(request, forms, sampling)
+                return self._complete(request, forms, sampling, trying)
             if status == 500 and (output := _unparsed_output(error.body)):
                 return Response(parse_action(self._redact(output), tools=request.tools), self._redact(output))
             if status in (401, 403):  # the text may quote part of the key
@@ -140,7 +149,7 @@ class EndpointPolicy(Policy):
 
         When a prompt may be longer than any that has been read whole, a request of filler finds out if it fits.
         """
-        if reported < _SHORTEST_CUT:
+        if reported < _SHORTEST_CUT or self._dialect.refuses_long_prompts:
             return False
         texts = [message["content"] for message in request.messages]
         texts += [to_json(call["function"]) for m in request.messages for call in m.get("tool_calls", ())]
@@ -168,23 +177,13 @@ class EndpointPolicy(Policy):
 
     def _form_that_arrives(self, earlier: bool) -> str:
         """Servers and templates drop reasoning silently, so this finds a form that lengthens the prompt."""
-
-        def prompt_tokens(reasoning: str, form: str) -> int:
-            messages = [
-                user("What time is it?"),
-                assistant("", [Call("clock", {})], reasoning),
-                result("noon"),
-            ]
-            messages += [assistant("Noon."), user("Thanks.")] if earlier else []
-            tools = [tool("clock", "Tells the time.", {"type": "object", "properties": {}})]
-            request = Request(number_calls(messages), tools)
-            return self._complete(request, [form] * len(messages), Sampling(max_new_tokens=16)).prompt_tokens
-
         with self._probing:
             if earlier not in self._forms:
-                words = 40
-                bare, reasoning = prompt_tokens("", "fields"), "time " * words
-                arriving = (f for f in REASONING_FORMS if prompt_tokens(reasoning, f) >= bare + words)
+                bare, filled = (
+                    self._probe(earlier),
+                    functools.partial(self._probe, earlier, reasoning=_FILLER),
+                )
+                arriving = (f for f in REASONING_FORMS if filled(form=f) >= bare + _FILLER_WORDS)
                 form = next(arriving, None) if bare else None
                 turns = "earlier turns" if earlier else "the current turn"
                 if form is None:
@@ -195,6 +194,35 @@ class EndpointPolicy(Policy):
                     )
                 self._forms[earlier] = form or "fields"
             return self._forms[earlier]
+
+    def _make_calls_arrive(self) -> None:
+        """Some templates, such as SmolLM3's, drop the history's calls. They are then sent as text."""
+        with self._probing:
+            if self._calls_checked:
+                return
+            bare, filled = self._probe(), self._probe(argument=_FILLER)
+            self._calls_checked = self._has_answered  # Otherwise the server is not up yet.
+            as_text = frozenset({CALLS_AS_TEXT})
+            if 0 < bare == filled and self._probe(argument=_FILLER, trying=as_text) >= bare + _FILLER_WORDS:
+                self._dialect.quirks |= as_text
+                console.warn("The server drops the history's calls, so they are sent in the message's text.")
+
+    def _probe(
+        self,
+        earlier: bool = False,
+        *,
+        reasoning: str = "",
+        form: str = "fields",
+        argument: str = "",
+        trying: frozenset[str] = frozenset(),
+    ) -> int:
+        """The prompt tokens of a short conversation with one call, in the current turn or an `earlier` one."""
+        call = Call("clock", {"place": f"Rome {argument}"})
+        messages = [user("What time is it?"), assistant("", [call], reasoning), result("noon")]
+        messages += [assistant("Noon."), user("Thanks.")] if earlier else []
+        schema = {"type": "object", "properties": {"place": {"type": "string"}}}
+        request = Request(number_calls(messages), [tool("clock", "Tells the time.", schema)])
+        return self._complete(request, [form] * len(messages), Sampling(16), trying).prompt_tokens
 
 
 def _unparsed_output(error: object) -> str:

@@ -188,6 +188,24 @@ def test_kept_reasoning_reaches_the_prompt_once(shown):
     assert response.action.text == "1"
 
 
+@pytest.mark.parametrize("template_shows_calls", [True, False])
+def test_the_historys_calls_reach_the_prompt_once_and_after_their_reasoning(template_shows_calls):
+    def shown(message):
+        calls = message.get("tool_calls", ()) if template_shows_calls else ()
+        return " ".join([message["content"], *(call["function"]["arguments"] for call in calls)])
+
+    def script(body):
+        prompt = " ".join(map(shown, body["messages"]))
+        found = re.findall("secret plan|ORD-1", prompt)
+        return completion(content=", ".join(found), prompt_tokens=len(prompt.split()))
+
+    messages = [user("Go."), assistant("", [Call("f", {"id": "ORD-1"})], "secret plan"), result("Done.")]
+    with serving(script) as server:
+        responses = ask(server.url, [Request(number_calls(messages))] * 2)
+    assert [response.action.text for response in responses] == ["secret plan, ORD-1"] * 2
+    assert ("tool_calls" in server.bodies[-1]["messages"][1]) == template_shows_calls
+
+
 @pytest.mark.parametrize(
     ("refusal", "kept"),
     [
@@ -208,12 +226,14 @@ def test_sampling_fields_go_only_as_far_as_the_server_needs(refusal, kept):
 
 def test_names_and_ids_are_ones_that_providers_take():
     def script(body):
-        _, caller, answer, _ = body["messages"]
+        _, caller, answer, *_ = body["messages"]
         [call] = caller["tool_calls"]
         names = [entry["function"]["name"] for entry in (*body["tools"], call)]
         if not re.fullmatch("[a-zA-Z0-9]{9}", call["id"]) or answer["tool_call_id"] != call["id"]:
             return 400, "Tool call id must be a-z, A-Z, 0-9, with a length of 9."
-        if not all(re.fullmatch("[a-zA-Z0-9_-]{1,64}", name) for name in names) or len(set(names)) < 4:
+        if not all(re.fullmatch("[a-zA-Z0-9_-]{1,64}", name) for name in names) or len(set(names[:3])) < len(
+            body["tools"]
+        ):
             return 400, "Invalid 'tools[0].function.name': string does not match pattern."
         return completion(tool_calls=[{"function": {"name": name, "arguments": "{}"}} for name in names])
 
@@ -271,6 +291,17 @@ def test_a_prompt_that_the_server_cuts_silently_is_an_error(read, errors):
         responses = ask(server.url, requests, concurrency=1)
     assert ["OLLAMA_CONTEXT_LENGTH" in response.error for response in responses] == errors
     assert [response.action is None for response in responses] == errors
+
+
+@pytest.mark.parametrize(("fingerprint", "requests"), [("b9222-9a532ae4b", 1), ("fp_ollama", 2)])
+def test_llama_server_gets_no_filler_as_it_never_cuts_a_prompt(fingerprint, requests):
+    def script(body):
+        status, reply = completion(content="Yes.", prompt_tokens=len(body["messages"][0]["content"].split()))
+        return status, reply | {"system_fingerprint": fingerprint}
+
+    with serving(script) as server:
+        [response] = ask(server.url, [Request([user("word " * 2000)])])
+    assert (response.action.text, len(server.bodies)) == ("Yes.", requests)
 
 
 def test_a_call_that_llama_server_will_not_parse_is_scored_and_another_fault_is_not():
