@@ -49,6 +49,9 @@ def parse_action(text: str, truncated: bool = False, tools: Sequence[Tool] = ())
 
 def _split_reasoning(text: str) -> tuple[str, str]:
     reasoning, closed, body = text.removeprefix(THINK_OPEN).partition(THINK_CLOSE)
+    if text.startswith(THINK_OPEN) and not closed and (call := _CALL_TAG.search(reasoning)):
+        # SmolLM3 often goes on to a call without closing the block.
+        return reasoning[: call.start()].strip(), reasoning[call.start() :]
     # Some templates open the block in the prompt. A closing tag in the middle of a call is only a string.
     if text.startswith(THINK_OPEN) or (closed and _split_calls(reasoning, {})):
         return reasoning.strip(), body.strip()

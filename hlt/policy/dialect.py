@@ -120,6 +120,10 @@ class Dialect:
         )
         functions = [entry.get("function", entry) for entry in entries]
 
+        if reasoning and not (
+            content or functions
+        ):  # The server may have split a block that was never closed.
+            content, reasoning = THINK_OPEN + reasoning, ""
         # A server may leave a call that it does not know in the content, or repeat there one that it parsed.
         action = parse_action(content, finish == "length", request.tools)
         if (functions or finish == "tool_calls") and action.kind in ("call", "text", "empty"):

@@ -98,6 +98,21 @@ def test_data_and_code_in_a_reply_are_no_call(text):
     assert hlt.parse_action(text) == hlt.Action("text", text=text.strip())
 
 
+@pytest.mark.parametrize(
+    ("rest", "kind"),
+    [
+        ('<tool_call>{"name": "ring", "arguments": {"bell": 2}}</tool_call>', "call"),
+        ("<tool_call><function=ring><parameter=bell>2</parameter></function></tool_call>", "call"),
+        ('<tool_call>{"name": "ring", "arguments": {"bell": 1 + 1}}</tool_call>', "malformed"),
+        ("", "empty"),
+    ],
+)
+def test_a_call_ends_reasoning_that_is_never_closed(rest, kind):
+    action = hlt.parse_action(f"<think>\nThe second.\n\n{rest}")
+    assert (action.kind, action.reasoning) == (kind, "The second.")
+    assert action.calls == (hlt.Call("ring", {"bell": 2}),) * (kind == "call")
+
+
 def test_the_schema_types_values_that_have_no_quotes():
     properties = {"zip": {"type": "string"}, "code": {"$ref": "#/$defs/Code"}, "loud": {"type": "boolean"}}
     properties |= {"note": {"anyOf": [{"type": "string"}, {"type": "null"}]}}

@@ -47,6 +47,9 @@ def calling(arguments, finish="tool_calls", **message):
         (completion(content=TAGGED[:30]), "malformed", ()),
         (completion("tool_calls", content=TAGGED, tool_calls=[]), "call", (CALL,)),
         (completion("tool_calls", content=""), "malformed", ()),
+        (completion(content="", reasoning_content=f"I will. {TAGGED}"), "call", (CALL,)),
+        (completion(content="Which one?", reasoning_content=f"Perhaps {TAGGED}"), "text", ()),
+        (completion("length", content="", reasoning_content=f"Perhaps {TAGGED}"), "truncated", ()),
         (completion(function_call={"name": "f", "arguments": '{"x": 1}'}), "call", (CALL,)),
     ],
 )
