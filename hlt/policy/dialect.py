@@ -38,6 +38,7 @@ _WARNINGS = {
 # What Gemini documents for a call in a history that it did not write.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _LONGEST_NAME = 64
+_VLLM_FIELD = "prompt_logprobs"
 _LLAMA_SERVER = re.compile(r"b\d+-[\w-]+")  # its `system_fingerprint`: a build number and a commit
 
 
@@ -51,7 +52,8 @@ class Dialect:
     signatures: dict[str, list[Any]] = dataclasses.field(
         default_factory=dict
     )  # by `_turn_key`, for each call
-    refuses_long_prompts: bool = False  # the server is of a kind that never cuts one
+    # The server is llama-server or vLLM. They render the model's own template, and never cut a prompt.
+    renders_template: bool = False
 
     def body(
         self, request: Request, forms: Sequence[str], sampling: Sampling, quirks: frozenset[str]
@@ -108,7 +110,8 @@ class Dialect:
         reply = json.loads(text)
         choice, usage = reply["choices"][0], reply.get("usage") or {}
         message, finish = choice["message"], choice.get("finish_reason")
-        self.refuses_long_prompts = bool(_LLAMA_SERVER.fullmatch(str(reply.get("system_fingerprint"))))
+        is_llama_server = bool(_LLAMA_SERVER.fullmatch(str(reply.get("system_fingerprint"))))
+        self.renders_template = is_llama_server or _VLLM_FIELD in reply
         if finish in ("error", "abort", "content_filter"):
             raise ValueError("the server ended the reply, not the model")
         content = message.get("content") or message.get("refusal") or ""

@@ -78,10 +78,11 @@ class EndpointPolicy(Policy):
         self, requests: Sequence[Request], sampling: Sampling | None = None
     ) -> Iterator[tuple[int, Response]]:
         def answer(index: int) -> tuple[int, Response]:
-            request = requests[index]
-            if any(message.get("tool_calls") for message in request.messages):
-                self._make_calls_arrive()
+            request, sent_as_text = requests[index], CALLS_AS_TEXT in self._dialect.quirks
             response = self._complete(request, self._reasoning_forms(request), sampling or self.sampling)
+            has_calls = any(message.get("tool_calls") for message in request.messages)
+            if has_calls and not sent_as_text and self._dialect.renders_template and self._drops_calls():
+                return answer(index)
             if self._may_be_cut(request, response.prompt_tokens):
                 error = (
                     f"{self.endpoint.endpoint} cuts long prompts to about {self._context} tokens without an error, "
@@ -94,13 +95,10 @@ class EndpointPolicy(Policy):
         with ThreadPool(self.endpoint.concurrency) as pool:
             yield from pool.imap_unordered(answer, range(len(requests)))
 
-    def _complete(
-        self, request: Request, forms: Sequence[str], sampling: Sampling, trying: frozenset[str] = frozenset()
-    ) -> Response:
-        """`trying` holds quirks for this request alone."""
+    def _complete(self, request: Request, forms: Sequence[str], sampling: Sampling) -> Response:
         import openai
 
-        quirks = self._dialect.quirks | trying
+        quirks = self._dialect.quirks
         body = self._dialect.body(request, forms, sampling, quirks)
         try:
             reply = self._client.chat.completions.with_raw_response.create(
@@ -109,7 +107,7 @@ class EndpointPolicy(Policy):
         except openai.APIStatusError as error:
             status, text = error.status_code, error.response.text
             if status in (400, 422) and self._dialect.learn(text, request, quirks):
-                return self._complete(request, forms, sampling, trying)
+                return self._complete(request, forms, sampling)
             if status == 500 and (output := _unparsed_output(error.body)):
                 return Response(parse_action(self._redact(output), tools=request.tools), self._redact(output))
             if status in (401, 403):  # the text may quote part of the key
@@ -149,7 +147,7 @@ class EndpointPolicy(Policy):
 
         When a prompt may be longer than any that has been read whole, a request of filler finds out if it fits.
         """
-        if reported < _SHORTEST_CUT or self._dialect.refuses_long_prompts:
+        if reported < _SHORTEST_CUT or self._dialect.renders_template:
             return False
         texts = [message["content"] for message in request.messages]
         texts += [to_json(call["function"]) for m in request.messages for call in m.get("tool_calls", ())]
@@ -195,26 +193,21 @@ class EndpointPolicy(Policy):
                 self._forms[earlier] = form or "fields"
             return self._forms[earlier]
 
-    def _make_calls_arrive(self) -> None:
-        """Some templates, such as SmolLM3's, drop the history's calls. They are then sent as text."""
+    def _drops_calls(self) -> bool:
+        """Some templates, such as SmolLM3's, drop the history's calls. From then on they are sent as text."""
         with self._probing:
-            if self._calls_checked:
-                return
-            bare, filled = self._probe(), self._probe(argument=_FILLER)
-            self._calls_checked = self._has_answered  # Otherwise the server is not up yet.
-            as_text = frozenset({CALLS_AS_TEXT})
-            if 0 < bare == filled and self._probe(argument=_FILLER, trying=as_text) >= bare + _FILLER_WORDS:
-                self._dialect.quirks |= as_text
-                console.warn("The server drops the history's calls, so they are sent in the message's text.")
+            if not self._calls_checked:
+                bare, filled = self._probe(), self._probe(argument=_FILLER)
+                self._calls_checked = bool(bare and filled)  # A probe that fails counts no tokens.
+                if 0 < bare == filled:
+                    self._dialect.quirks |= {CALLS_AS_TEXT}
+                    console.warn(
+                        "The server drops the history's calls, so they are sent in the message's text."
+                    )
+            return CALLS_AS_TEXT in self._dialect.quirks
 
     def _probe(
-        self,
-        earlier: bool = False,
-        *,
-        reasoning: str = "",
-        form: str = "fields",
-        argument: str = "",
-        trying: frozenset[str] = frozenset(),
+        self, earlier: bool = False, *, reasoning: str = "", form: str = "fields", argument: str = ""
     ) -> int:
         """The prompt tokens of a short conversation with one call, in the current turn or an `earlier` one."""
         call = Call("clock", {"place": f"Rome {argument}"})
@@ -222,7 +215,7 @@ class EndpointPolicy(Policy):
         messages += [assistant("Noon."), user("Thanks.")] if earlier else []
         schema = {"type": "object", "properties": {"place": {"type": "string"}}}
         request = Request(number_calls(messages), [tool("clock", "Tells the time.", schema)])
-        return self._complete(request, [form] * len(messages), Sampling(16), trying).prompt_tokens
+        return self._complete(request, [form] * len(messages), Sampling(16)).prompt_tokens
 
 
 def _unparsed_output(error: object) -> str:

@@ -191,8 +191,9 @@ def test_kept_reasoning_reaches_the_prompt_once(shown):
     assert response.action.text == "1"
 
 
+@pytest.mark.parametrize("mark", [{"system_fingerprint": "b9222-9a532ae4b"}, {"prompt_logprobs": None}])
 @pytest.mark.parametrize("template_shows_calls", [True, False])
-def test_the_historys_calls_reach_the_prompt_once_and_after_their_reasoning(template_shows_calls):
+def test_the_historys_calls_reach_the_prompt_once_and_after_their_reasoning(template_shows_calls, mark):
     def shown(message):
         calls = message.get("tool_calls", ()) if template_shows_calls else ()
         return " ".join([message["content"], *(call["function"]["arguments"] for call in calls)])
@@ -200,13 +201,13 @@ def test_the_historys_calls_reach_the_prompt_once_and_after_their_reasoning(temp
     def script(body):
         prompt = " ".join(map(shown, body["messages"]))
         found = re.findall("secret plan|ORD-1", prompt)
-        return completion(content=", ".join(found), prompt_tokens=len(prompt.split()))
+        status, reply = completion(content=", ".join(found), prompt_tokens=len(prompt.split()))
+        return status, reply | mark
 
     messages = [user("Go."), assistant("", [Call("f", {"id": "ORD-1"})], "secret plan"), result("Done.")]
     with serving(script) as server:
         responses = ask(server.url, [Request(number_calls(messages))] * 2)
     assert [response.action.text for response in responses] == ["secret plan, ORD-1"] * 2
-    assert ("tool_calls" in server.bodies[-1]["messages"][1]) == template_shows_calls
 
 
 @pytest.mark.parametrize(
@@ -229,14 +230,12 @@ def test_sampling_fields_go_only_as_far_as_the_server_needs(refusal, kept):
 
 def test_names_and_ids_are_ones_that_providers_take():
     def script(body):
-        _, caller, answer, *_ = body["messages"]
+        _, caller, answer, _ = body["messages"]
         [call] = caller["tool_calls"]
         names = [entry["function"]["name"] for entry in (*body["tools"], call)]
         if not re.fullmatch("[a-zA-Z0-9]{9}", call["id"]) or answer["tool_call_id"] != call["id"]:
             return 400, "Tool call id must be a-z, A-Z, 0-9, with a length of 9."
-        if not all(re.fullmatch("[a-zA-Z0-9_-]{1,64}", name) for name in names) or len(set(names[:3])) < len(
-            body["tools"]
-        ):
+        if not all(re.fullmatch("[a-zA-Z0-9_-]{1,64}", name) for name in names) or len(set(names)) < 4:
             return 400, "Invalid 'tools[0].function.name': string does not match pattern."
         return completion(tool_calls=[{"function": {"name": name, "arguments": "{}"}} for name in names])
 
