@@ -43,7 +43,7 @@ def kernel_tests(args: argparse.Namespace) -> dict[str, Any]:
     import pytest
 
     os.environ.update(JAX_PLATFORMS="", XLA_FLAGS="")  # The tests would otherwise keep to the CPU.
-    chosen = ["-q", "-k", KERNELS[args.platform], str(ROOT / "tests/attention/test_backends.py")]
+    chosen = ["-q", "-k", args.attention, str(ROOT / "tests/attention/test_backends.py")]
     return {"passed": pytest.main(chosen) == 0}
 
 
@@ -76,7 +76,7 @@ def model(args: argparse.Namespace) -> dict[str, Any]:
 def _workload(args: argparse.Namespace) -> tuple[distill_step.Setup, list[distill_step.Pair]]:
     on_cpu, length = args.platform == "cpu", 200 if args.small else 4000
     dtype = "float32" if on_cpu else "bfloat16"
-    setup = distill_step.Setup(str(args.folder / "qwen3"), dtype, on_cpu, True, KERNELS[args.platform])
+    setup = distill_step.Setup(str(args.folder / "qwen3"), dtype, on_cpu, True, args.attention)
     prompts = np.random.default_rng(0).integers(1, 1000, (STEPS + 1, length)).tolist()
     return setup, [(prompt, prompt[length // 4 :]) for prompt in prompts]
 
@@ -98,7 +98,7 @@ def jobs(args: argparse.Namespace) -> dict[str, Any]:
 
     shared = {
         "model.source": tiny.make_model(args.folder / "tiny", head_dim=128),
-        "model.attention": KERNELS[args.platform],
+        "model.attention": args.attention,
         "data.source": runs.write_items(args.folder),
         "sampling.max_new_tokens": 8,
     }
@@ -137,6 +137,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--minutes", type=float, default=7.5, help="for all stages together")
     parser.add_argument("--small", action="store_true", help="toy sizes")
+    parser.add_argument("--attention", help="the backend; by default the platform's fused kernel")
     parser.add_argument(
         "--only", nargs="+", choices=SHARES, default=list(SHARES), help="the steps need `model`"
     )
@@ -144,6 +145,7 @@ def main() -> None:
         parser.add_argument(f"--{hidden}", type=kind, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.stage:
+        args.attention = args.attention or KERNELS[args.platform]
         (args.folder / f"{args.stage}.json").write_text(json.dumps(globals()[args.stage](args)))
         return
 
