@@ -1,7 +1,6 @@
 """A model behind an OpenAI-compatible server."""
 
 import dataclasses
-import functools
 import json
 import os
 import re
@@ -177,11 +176,9 @@ class EndpointPolicy(Policy):
         """Servers and templates drop reasoning silently, so this finds a form that lengthens the prompt."""
         with self._probing:
             if earlier not in self._forms:
-                bare, filled = (
-                    self._probe(earlier),
-                    functools.partial(self._probe, earlier, reasoning=_FILLER),
-                )
-                arriving = (f for f in REASONING_FORMS if filled(form=f) >= bare + _FILLER_WORDS)
+                bare = self._probe(earlier)
+                filled = ((f, self._probe(earlier, reasoning=_FILLER, form=f)) for f in REASONING_FORMS)
+                arriving = (f for f, tokens in filled if tokens >= bare + _FILLER_WORDS)
                 form = next(arriving, None) if bare else None
                 turns = "earlier turns" if earlier else "the current turn"
                 if form is None:
