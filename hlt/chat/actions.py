@@ -37,7 +37,7 @@ def parse_action(text: str, truncated: bool = False, tools: Sequence[Tool] = ())
     A broken call is `malformed`, never a reply. Output that was cut off is `truncated` whatever it holds,
     because the rest might have changed the action. `tools` give the types of values that have no quotes.
     """
-    reasoning, body = _split_reasoning(text.strip())
+    reasoning, body = _split_reasoning(text.strip(), truncated)
     if truncated:
         return Action("truncated", text=body, reasoning=reasoning)
     schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in normalise_tools(tools)}
@@ -47,9 +47,9 @@ def parse_action(text: str, truncated: bool = False, tools: Sequence[Tool] = ())
     return Action("call" if calls else "text" if reply else "empty", tuple(calls), reply, reasoning)
 
 
-def _split_reasoning(text: str) -> tuple[str, str]:
+def _split_reasoning(text: str, truncated: bool) -> tuple[str, str]:
     reasoning, closed, body = text.removeprefix(THINK_OPEN).partition(THINK_CLOSE)
-    if text.startswith(THINK_OPEN) and not closed and (call := _CALL_TAG.search(reasoning)):
+    if text.startswith(THINK_OPEN) and not (closed or truncated) and (call := _CALL_TAG.search(reasoning)):
         # SmolLM3 often goes on to a call without closing the block.
         return reasoning[: call.start()].strip(), reasoning[call.start() :]
     # Some templates open the block in the prompt. A closing tag in the middle of a call is only a string.

@@ -123,9 +123,8 @@ class Dialect:
         )
         functions = [entry.get("function", entry) for entry in entries]
 
-        if reasoning and not (
-            content or functions
-        ):  # The server may have split a block that was never closed.
+        # A reply of reasoning alone may be a block that was never closed, with a call at its end.
+        if reasoning and not (content or functions):
             content, reasoning = THINK_OPEN + reasoning, ""
         # A server may leave a call that it does not know in the content, or repeat there one that it parsed.
         action = parse_action(content, finish == "length", request.tools)

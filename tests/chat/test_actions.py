@@ -113,6 +113,12 @@ def test_a_call_ends_reasoning_that_is_never_closed(rest, kind):
     assert action.calls == (hlt.Call("ring", {"bell": 2}),) * (kind == "call")
 
 
+def test_reasoning_that_is_cut_off_keeps_the_calls_it_considers():
+    reasoning = 'Perhaps <tool_call>{"name": "ring", "arguments": {}}</tool_call>, but'
+    action = hlt.parse_action(f"<think>{reasoning}", truncated=True)
+    assert action == hlt.Action("truncated", reasoning=reasoning)
+
+
 def test_the_schema_types_values_that_have_no_quotes():
     properties = {"zip": {"type": "string"}, "code": {"$ref": "#/$defs/Code"}, "loud": {"type": "boolean"}}
     properties |= {"note": {"anyOf": [{"type": "string"}, {"type": "null"}]}}
