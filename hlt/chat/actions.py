@@ -20,6 +20,13 @@ _CALL_TAG = re.compile(
     r"|<(?:function|parameter)=|</invoke>",
     re.IGNORECASE,
 )
+# A call behind a label or a namespace, which no server would run: "TOOL_CALL: get_order(id=7)".
+_LABELLED_CALL = re.compile(
+    r"(?:^[ \t*\[]*(?:(?:(?:tool|function)[_ ]?)?call(?:ing)?|tool|action)[*\]]*:[ \t*`]*"
+    r"|^[ \t`]*(?:functions|default_api)\.|<start_function_call>call:)"
+    r"""[\w.-]+(?:\(\s*(?:[)"'{]|\w+ ?=)| ?\{\s*(?:[}"']|\w+:))""",
+    re.IGNORECASE | re.MULTILINE,
+)
 _EMPTY_FENCE = re.compile(r"```\w*\s*```")
 
 
@@ -71,4 +78,4 @@ def _split_calls(body: str, schemas: Schemas) -> tuple[list[Call], str] | None:
     reply += body[at:]
     if calls:
         return calls, _EMPTY_FENCE.sub("", _CALL_TAG.sub("", reply)).strip()
-    return None if _CALL_TAG.search(reply) else ([], reply.strip())
+    return None if _CALL_TAG.search(reply) or _LABELLED_CALL.search(reply) else ([], reply.strip())

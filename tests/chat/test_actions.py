@@ -72,6 +72,12 @@ def test_a_call_is_read_in_any_syntax(text):
         '<invoke name="ring"><parameter name="bell">2',
         "<|tool_call>call:ring{bell:2}<tool_call|>",
         "<|python_tag|>print(1 + x)",
+        'TOOL_CALL: ring(bell="front")',
+        'Sure.\n**Tool call:** `ring({"bell": 2})`',
+        "Action: ring()",
+        "functions.ring({bell: 2})",
+        "call:ring{bell:2}",
+        "<start_function_call>call:ring{}<end_function_call>",
     ],
 )
 def test_a_broken_call_or_an_unknown_syntax_is_malformed(text):
@@ -91,6 +97,9 @@ def test_a_broken_call_or_an_unknown_syntax_is_malformed(text):
         "```python\napp.run(debug=True)\n```",
         "```python\nbells = [Bell(size=2)]\n```",
         "Action: none is needed.",
+        "Call: Mia (mobile: 555 0100)",
+        "Tool: Hammer(s) and nails",
+        "Function: f(x=3) is 9.",
         pytest.param('{"a": ' * 50_000, id="deep"),
     ],
 )
@@ -135,6 +144,20 @@ def test_a_broken_call_is_never_a_reply(text):
     action = hlt.parse_action(text)
     assert bool(action.calls) == (action.kind == "call")
     assert action.kind != "text" or "tool_call>" not in action.text
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ('Ringing.\n```json\n{"action": "ring", "bell": 2}\n```', "malformed"),
+        ('{"tool": "ring", "bell": 2}', "malformed"),
+        ('{"name": "ring", "description": "Rings a bell."}', "text"),
+        ('{"name": "Mia", "bell": 2}', "text"),
+    ],
+)
+def test_arguments_beside_the_name_of_a_tool_on_offer_are_a_broken_call(text, kind):
+    ring = {"name": "ring", "parameters": {"type": "object", "properties": {"bell": {"type": "integer"}}}}
+    assert hlt.parse_action(text, tools=[ring]).kind == kind
 
 
 def test_deep_nesting_is_malformed():

@@ -51,6 +51,8 @@ def _calls(value: Any, schemas: Schemas) -> list[Call]:
     name, key = value[name_key], next((key for key in _ARGUMENT_KEYS if key in value), None)
     extra = value.keys() - {name_key, key, *_OTHER_KEYS}
     if key is None:
+        if extra and name in schemas and extra <= schemas[name].get("properties", {}).keys():
+            raise ValueError("a call's arguments stand beside its name")
         return [Call(name, {})] if name in schemas and not extra else []
     # A tool's definition, or a record that happens to have "parameters", has other keys beside them.
     is_call = key == "arguments" or (not extra and isinstance(value[key], dict))
