@@ -74,6 +74,18 @@ def row_scores(data: str, row: str, origin: str = "") -> compare.Scores:
     return scores
 
 
+def by_view(data: str) -> str:
+    """The base model's scores in each view, and what pollution changes."""
+    names = {"Calls": "call_accuracy", "Replies": "noncall_recall", "BTA": "bta", "Strict BTA": "strict_bta"}
+    recorded = row_scores(data, "base")
+    views = {view: {name: recorded[f"views.{view}.{name}"] for name in names.values()} for view in VIEWS}
+    scores = compare.compare(views)["scores"]
+    runs = [scores[name]["runs"] for name in names.values()]
+    rows = [[view.title(), *(percent(run[view], "value") for run in runs)] for view in VIEWS]
+    change = ["Polluted - Original", *(percent(run["polluted"], "difference", True) for run in runs)]
+    return _markdown(Table("", ["View", *names], [*rows, change]), range(len(names) + 1))
+
+
 def render() -> str:
     runs = {path.stem: json.loads(path.read_bytes()) for path in RECORDS.glob("*.json")}
     parts = {path.stem: _recorded_rows(path.stem) for path in RECORDS.glob("*.csv")}
@@ -112,6 +124,7 @@ def render() -> str:
         figure=figure,
         change=change,
         main_table=main_table,
+        by_view=by_view,
         **{name: run["metrics"] for name, run in runs.items()},
     )
 

@@ -37,6 +37,18 @@ def test_a_recorded_row_gives_the_scores_that_eval_reported(tmp_path, monkeypatc
     assert 0 < found["views.polluted.strict_bta"] < found["views.polluted.bta"] < 1
 
 
+def test_the_table_of_views_shows_the_change_that_eval_reported(tmp_path, monkeypatch):
+    monkeypatch.setattr(write_results, "RECORDS", tmp_path)
+    items = exam_items("exam:a")
+    gold = gold_script(items)
+    policy = Scripted(lambda request: "Done!" if len(request.messages) > 8 else gold(request))
+    reported = pollution.evaluate(policy, items, path=epath.Path(tmp_path / "predictions.jsonl"))
+    write_results.record_row("exam", "base", tmp_path)
+    change = reported["differences"]["polluted_minus_original"]["call_accuracy"]
+    assert change < 0
+    assert f"| Polluted - Original | {100 * change:+.1f} [" in write_results.by_view("exam")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_resolve_and_commands_parse(page):
     text = page.read_text(encoding="utf-8")
