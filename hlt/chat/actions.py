@@ -16,14 +16,14 @@ THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 
 # A tag that only a call has. Beside no call that could be read, it marks a broken one or an unknown syntax.
 _CALL_TAG = re.compile(
-    r"<[/|\uff5c]{0,2}(?:\w+:)?(?:(?:tool|function)[_\u2581]?(?:calls?|use)|python_tag|action_start)[^<>\s]{0,20}>"
+    r"<[/|\uff5c]{0,2}(?:\w+:|start_)?(?:(?:tool|function)[_\u2581]?(?:calls?|use)|python_tag|action_start)[^<>\s]{0,20}>"
     r"|<(?:function|parameter)=|</invoke>",
     re.IGNORECASE,
 )
 # A call behind a label or a namespace, which no server would run: "TOOL_CALL: get_order(id=7)".
 _LABELLED_CALL = re.compile(
     r"(?:^[ \t*\[]*(?:(?:(?:tool|function)[_ ]?)?call(?:ing)?|tool|action)[*\]]*:[ \t*`]*"
-    r"|^[ \t`]*(?:functions|default_api)\.|<start_function_call>call:)"
+    r"|^[ \t`]*(?:functions|default_api)\.)"
     r"""[\w.-]+(?:\(\s*(?:[)"'{]|\w+ ?=)| ?\{\s*(?:[}"']|\w+:))""",
     re.IGNORECASE | re.MULTILINE,
 )
