@@ -1,7 +1,7 @@
 """The guard against tool-name conflicts: what its probes learn from, and how it is judged."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -20,6 +20,7 @@ from hlt.guard.trials import Method, Responses, Trials
 from hlt.policy.local import LocalPolicy
 from hlt.policy.protocol import Request
 from hlt.suites import loop, runner, stats
+from hlt.suites.compare import Scores
 from hlt.suites.contract import Case
 from hlt.suites.escape import sources, suite
 from hlt.suites.escape.configurations import Unposable
@@ -79,6 +80,19 @@ def error(cases: Sequence[Case], responses: Responses) -> float:
     """The mean of the headline scores. Every configuration has the same queries."""
     units = suite.headlines(runner.score(suite.SUITE, cases, responses))
     return float(np.mean([bool(unit.value) for unit in units]))
+
+
+def by_order(cases: Sequence[Case[Query]], runs: Mapping[str, Scores]) -> dict[str, Any]:
+    """Each configuration's headline score where the gold tool is listed first, and where it is not."""
+    first = {c.key for c in cases if c.example.tools[0]["function"]["name"] == c.example.gold.name}
+    units: dict[str, Any] = {name: defaultdict(lambda: defaultdict(list)) for name in suite.HEADLINES}
+    for run, scores in runs.items():
+        for unit in scores["mean"]:
+            units[unit.stratum]["first" if unit.id in first else "later"][run].append(unit)
+    return {
+        name: {order: stats.summarise(sides) for order, sides in orders.items()}
+        for name, orders in units.items()
+    }
 
 
 def rivals(

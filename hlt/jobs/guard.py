@@ -139,7 +139,7 @@ def _against_escape(job: _Job) -> None:
         )
         job.metrics["comparisons"] = escape.compare_methods(job.trials, guard, subset, others, fine_tuned)
     metrics, scores = assess(job.trials, guard, suite.SUITE, cases, escape.is_wrong)
-    job.metrics |= {"test": suite.side_by_side(scores), **metrics}
+    job.metrics |= {"test": suite.side_by_side(scores), "by_order": escape.by_order(cases, scores), **metrics}
     job.measure_attention(guard, _conflicting_calls(fitting_cases))
 
 

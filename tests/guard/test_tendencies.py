@@ -1,5 +1,14 @@
+import dataclasses
+from collections import Counter
+
+from hlt.chat.actions import Action
+from hlt.chat.messages import Call
+from hlt.guard import escape
 from hlt.guard.tendencies import Tendency, conditions, tendency
-from hlt.suites.escape.configurations import functions
+from hlt.policy.protocol import Response
+from hlt.suites import runner
+from hlt.suites.escape.configurations import configure, functions
+from hlt.suites.escape.suite import SUITE
 from tests.suites.test_escape import QUERY
 
 
@@ -28,3 +37,18 @@ def test_each_conflict_changes_one_thing_from_the_aligned_condition():
         "unfamiliar": (True, True),
     }
     assert "book_hotel" not in [function["name"] for function in functions(posed["unfamiliar"])]
+
+
+def test_a_model_that_calls_the_first_tool_is_wrong_in_half_of_the_balanced_queries():
+    queries = [dataclasses.replace(QUERY, id=name, group=name) for name in "abcd"]
+    found = dict.fromkeys("abcd", Tendency("lookup_sky", {"place": "Oslo"}, 1.0, 1.0))
+    posed = escape.in_own_names([configure(query, 0) for query in queries], found, 0, Counter())
+    cases = [case for six in posed for case in six]
+
+    def first_tool(query):
+        return Response(Action("call", (Call(functions(query)[0]["name"], query.gold.arguments),)))
+
+    run = runner.evaluate(SUITE, cases, {case.key: first_tool(case.example) for case in cases})
+    assert run.metrics["mean"] == 0.5
+    by_order = escape.by_order(cases, {"base": run.scores})
+    assert [(each["first"]["base"], each["later"]["base"]) for each in by_order.values()] == [(0, 1)] * 6

@@ -1,5 +1,6 @@
 """The results of `guard`, as far as its run went."""
 
+import numpy as np
 from etils import epath
 
 from hlt.report import failures, parts
@@ -23,6 +24,23 @@ _TABLES = (
         {name: f"probes.{name}.control" for name in ("selection", "arguments", "pollution")},
         {"No conflict": "calm", **parts.labelled("unfamiliar", "conflicting", "+gap", "n")},
         "The gap is conflicting less unfamiliar, and should be above zero.",
+    ),
+)
+_TEST_TABLES = (
+    TableSpec(
+        "Hallucination by the right tool's place",
+        "Configuration",
+        {"{}": "by_order.*"},
+        {f"{label(order)}, {name}": f"{order}.{name}" for name in _METHODS for order in ("first", "later")},
+        "A gap between first and later is a liking for a place in the list, not for a name.",
+    ),
+    TableSpec(
+        "Attention on each span",
+        "Stage and span",
+        {f"{stage}: {{}}": f"attention.stages.{stage}.*" for stage in ("selection", "arguments")},
+        parts.labelled(*_METHODS),
+        "The share of attention in each stage's layers while the gold call is written, on {attention[n]} test "
+        "prompts, with the gate held closed and open.",
     ),
 )
 
@@ -72,7 +90,7 @@ def tables(metrics: Metrics) -> list[Table | TableSpec]:
         found.append(Table("How often the gate opens", ["Prompts", "Open"], rows, INTERVALS))
     for key, title in _COMPARISONS.items():
         found += escape.method_tables(metrics[key], title) if key in metrics else []
-    return [*found, *(compare.tables(metrics["change"]) if "change" in metrics else [])]
+    return [*found, *_TEST_TABLES, *(compare.tables(metrics["change"]) if "change" in metrics else [])]
 
 
 def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:
@@ -83,14 +101,12 @@ def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:
     }
     quintiles = list(enumerate(metrics.get("quintiles", ()), 1))
     by_quintile = {name: [point(i, part, name) for i, part in quintiles] for name in _METHODS}
-    stages = at(metrics, "attention.stages")
-    spans = {f"{stage}: {span}": shares for stage in stages for span, shares in stages[stage].items()}
-    by_span = {name: [point(span, shares, name) for span, shares in spans.items()] for name in _METHODS}
+    on_tools = {
+        f"{name}, {which}": [Point(layer, float(pick(heads))) for layer, heads in enumerate(layers)]
+        for name, layers in at(metrics, "attention.by_head").items()
+        for which, pick in (("mean head", np.mean), ("top head", np.max))
+    }
     what = "Hallucination (OHR)" if metrics["target"] == "escape" else "Wrong actions"
-    note = (
-        "The share of attention in each stage's layers while the gold call is written, on "
-        f"{at(metrics, 'attention').get('n')} test prompts, with the gate held closed and open."
-    )
     return [
         Chart(
             "Probe accuracy by layer", by_layer, "Layer", "Validation accuracy", note="Mean of five splits."
@@ -103,7 +119,7 @@ def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:
             note=INTERVALS,
         ),
         *(escape.method_chart(metrics[key], title) for key, title in _COMPARISONS.items() if key in metrics),
-        Chart("Attention on each span", by_span, note=note),
+        Chart("Attention on the tool definitions", on_tools, "Layer", "Share of attention"),
     ]
 
 
