@@ -187,7 +187,7 @@ def search(target: str) -> dict[str, Any]:
         "examples": 20,  # validation queries or items; 0 uses all
         "layers": ("near", "wide", "upper"),  # also lower, all and tool_heads
         "strengths": (2.0, 1.0),  # lambda, added to attention logits
-        "spans": ("tools", "tools_request"),  # also names, request and less_history
+        "spans": ("tools", "tools_request"),  # also tools_ends, names, request and less_history
         "thresholds": (0.5, 0.7, 0.9),  # tau; only the lowest costs decoding
     }
     if target == "history":

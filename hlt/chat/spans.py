@@ -15,7 +15,8 @@ from hlt.errors import UserError
 
 TOOL_KINDS = {"names": "name", "descriptions": "description", "schemas": "parameters"}  # kind -> JSON key
 TURN_KINDS = ("history", "request")
-KINDS = (*TOOL_KINDS, *TURN_KINDS)
+NAME_ENDS = "name_ends"  # the token that closes a tool's name
+KINDS = (*TOOL_KINDS, NAME_ENDS, *TURN_KINDS)
 
 _MARK = "\ue000"
 
@@ -64,6 +65,7 @@ def _tool_spans(prompt: Encoded, syntax: Syntax, tools: Sequence[Tool]) -> Itera
             waiting.remove(name)
             for kind, key in TOOL_KINDS.items():
                 yield _span(prompt, kind, found[key].start, found[key].stop)._replace(tool=name)
+            yield _span(prompt, NAME_ENDS, found["name"].stop, found["name"].stop + 1)._replace(tool=name)
     if waiting:
         raise UserError(
             f"The chat template lists the tool {waiting[0]!r} in a form that a guard cannot read. "

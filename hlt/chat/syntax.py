@@ -27,6 +27,7 @@ class Delimiters:
     brackets: str = "{}"
     open_brackets: int = 1  # how many are open after the name
     quotes: str = '"'  # brackets between these do not count
+    early_arguments: str = '"arguments":{'  # opens arguments that come before the name; empty if none can
 
 
 def object_definitions(prompt: str) -> Iterator[dict[str, Located]]:

@@ -28,6 +28,8 @@ LAYERS: dict[str, Callable[[int, int], tuple[int, int]]] = {
 # name -> the spans strengthened during selection, those during arguments, and those weakened
 SPANS: dict[str, tuple[tuple[str, ...], ...]] = {
     "tools": (("names", "descriptions"), (CHOSEN,), ()),
+    # Without its end, a name loses to any longer one that begins with it.
+    "tools_ends": (("names", "name_ends", "descriptions"), (CHOSEN,), ()),
     "names": (("names",), (CHOSEN,), ()),
     "request": (("request",), ("request",), ()),
     "tools_request": (("names", "descriptions", "request"), (CHOSEN, "request"), ()),

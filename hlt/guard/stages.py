@@ -15,7 +15,7 @@ from flax import struct
 
 from hlt.chat.syntax import Delimiters
 
-SEEKING, NAMING, WRITING = range(3)  # before a call's name, inside it, and after it until the call closes
+SEEKING, NAMING, WRITING = range(3)  # before a call's name, inside it, and in the call's arguments
 _HASH_BASE = 16_777_619
 _BETWEEN_WORDS = string.whitespace + "".join(sorted(set(string.punctuation) - set("_.-")))
 
@@ -38,14 +38,15 @@ class Stage(struct.PyTreeNode):
 
     phase: jax.Array
     matched: jax.Array  # how much has been read of the delimiter that comes next
-    name: jax.Array  # the `name_hash` of the name so far
+    early: jax.Array  # SEEKING: how much has been read of `Delimiters.early_arguments`
+    name: jax.Array  # the `name_hash` of the name so far; 0 in arguments that come before it
     depth: jax.Array  # WRITING: brackets open inside the call
     quoted: jax.Array  # WRITING: the quote that opened the present string, or 0
     escaped: jax.Array  # WRITING: after a backslash in a string
 
     @classmethod
     def initial(cls, shape: tuple[int, ...]) -> "Stage":
-        types = (np.int32, np.int32, np.uint32, np.int32, np.uint8, bool)
+        types = (np.int32, np.int32, np.int32, np.uint32, np.int32, np.uint8, bool)
         return cls(*(np.zeros(shape, dtype) for dtype in types))
 
     def advance(self, tokens: jax.Array, table: TokenBytes) -> "Stage":
@@ -64,10 +65,10 @@ class Stage(struct.PyTreeNode):
         def is_any(characters: str) -> jax.Array:
             return jnp.isin(byte, np.frombuffer(characters.encode(), np.uint8))
 
-        def matched(delimiter: str) -> jax.Array:
+        def matched(delimiter: str, so_far: jax.Array = self.matched) -> jax.Array:
             expected = jnp.asarray(list(delimiter.encode() or b" "), jnp.uint8)
-            count = jnp.where(byte == expected[self.matched], self.matched + 1, byte == expected[0])
-            return jnp.where(byte <= ord(" "), self.matched, count)
+            count = jnp.where(byte == expected[so_far], so_far + 1, byte == expected[0])
+            return jnp.where(byte <= ord(" "), so_far, count)
 
         progress = jnp.where(writing, matched(marks.after_call), matched(marks.before_name))
         named = naming & is_any(marks.after_name) & (self.name != 0)
@@ -76,16 +77,21 @@ class Stage(struct.PyTreeNode):
         else:  # any word may turn out to be a name
             opened = ~writing & ~named & is_any(_BETWEEN_WORDS)
 
+        early = jnp.where(seeking, matched(marks.early_arguments, self.early), 0)
+        nameless = early == (len(marks.early_arguments) or -1)
+
         structural = writing & (self.quoted == 0)
         opens, closes = (structural & is_any(bracket) for bracket in marks.brackets)
-        depth = jnp.where(named, marks.open_brackets, self.depth + opens - closes)
+        depth = jnp.where(named | nameless, marks.open_brackets, self.depth + opens - closes)
         closed = writing & (progress == len(marks.after_call)) if marks.after_call else closes & (depth == 0)
 
         quoted = jnp.where(structural & is_any(marks.quotes), byte, self.quoted)
+        name = jnp.where(naming & ~named, self.name * _HASH_BASE + byte, self.name)
         return Stage(
-            phase=jnp.select([closed, named, opened], [SEEKING, WRITING, NAMING], self.phase),
+            phase=jnp.select([closed, named | nameless, opened], [SEEKING, WRITING, NAMING], self.phase),
             matched=jnp.where(naming | opened | closed, 0, progress),
-            name=jnp.where(opened, 0, jnp.where(naming & ~named, self.name * _HASH_BASE + byte, self.name)),
+            early=early,
+            name=jnp.where(opened | nameless, 0, name),
             depth=depth,
             quoted=jnp.where(closed | ((byte == self.quoted) & ~self.escaped), 0, quoted),
             escaped=(self.quoted != 0) & ~self.escaped & is_any("\\"),

@@ -56,7 +56,8 @@ class StagedBias(Steering):
         own = jax.vmap(lambda row, prompt: row[prompt, :slots])
         kinds, tools = own(self.kinds, state.prompt), own(self.tools, state.prompt)
         writing = (state.stage.phase == WRITING)[..., None]
-        chosen = writing & (kinds & BITS["schemas"] > 0) & (tools == state.stage.name[..., None])
+        name = state.stage.name[..., None]  # Arguments that come before the name may be of any tool.
+        chosen = writing & (kinds & BITS["schemas"] > 0) & ((tools == name) | (name == 0))
         labels = jnp.where(chosen, kinds | BITS[CHOSEN], kinds)
         return jnp.pad(labels, ((0, 0), (0, 0), (0, slots - labels.shape[-1])))
 

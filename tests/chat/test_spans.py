@@ -32,5 +32,6 @@ def test_spans_decode_to_the_intended_text(name, request):
         for kind, text in zip(spans.TOOL_KINDS, wanted, strict=True):
             got = texts[kind, function["name"]]
             assert text in got and not got.replace(text, "").strip(' "{}\n')  # a token may reach over an edge
+        assert texts[spans.NAME_ENDS, function["name"]] in ('"', '",')
     assert texts["request", ""] == "Où est 商品"
     assert texts["history", ""].startswith("Où est") and "Which one?" in texts["history", ""]

@@ -14,6 +14,7 @@ from hlt.guard import attention, file
 from hlt.guard.file import Bias, Guard
 from hlt.guard.policy import fingerprint, with_guard
 from hlt.guard.probes import Probe
+from hlt.guard.steering import BITS
 from hlt.model.decoder import logits
 from hlt.policy.protocol import Request
 from tests import tiny
@@ -86,6 +87,15 @@ def test_logits_match_the_dense_bias_in_both_stages_and_attention_rises(tiny_mod
     stages = attention.measure(tiny_policy, [(request, message)], BIAS)["stages"]
     for shares in (stages["selection"]["names"], stages["arguments"]["chosen"]):
         assert shares["guard"] > 2 * shares["base"]
+
+
+def test_arguments_before_the_name_get_the_schema_of_every_tool(tiny_policy):
+    renderer, request = tiny_policy.renderer, REQUESTS[0]
+    reply = np.array(renderer.tokenizer.encode('{"arguments": {"name": "Zoë', add_special_tokens=False))
+    run = attention.replay(tiny_policy, request, attention.read_prompt(tiny_policy, request), reply, BIAS)
+    schemas = [span for span in spans.find(renderer, request.messages, TOOLS) if span.kind == "schemas"]
+    expected = [slot for span in schemas for slot in range(span.start, span.stop)]
+    assert len(schemas) > 1 and np.flatnonzero(run.labels[-1] & BITS[file.CHOSEN]).tolist() == expected
 
 
 def test_the_rank_of_the_bias_grows_with_neither_the_reply_nor_the_batch(tiny_policy):

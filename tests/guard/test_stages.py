@@ -105,3 +105,21 @@ def test_other_syntaxes_are_followed_by_their_delimiters(syntax, parts):
     expected = [name for part, name in zip(parts, names, strict=True) for _ in part]
     after_each_byte = phases("".join(parts), 1, formats.syntaxes()[syntax].delimiters)
     assert [name if phase == WRITING else None for _, phase, name in after_each_byte] == [*expected[1:], None]
+
+
+def test_arguments_before_the_name_are_an_argument_stage_with_no_tool_chosen():
+    parts = [
+        ('[{"arguments": {', SEEKING, None),
+        ('"name": "}", "a": {"b": 1}}', WRITING, 0),
+        (', "name": "', SEEKING, None),
+        ('get"', NAMING, None),
+        ("}", WRITING, name_hash("get")),
+        (', {"arguments": {', SEEKING, None),
+        ("}", WRITING, 0),
+    ]
+    before_each_byte = [(phase, name) for text, phase, name in parts for _ in text]
+    found = phases("".join(text for text, _, _ in parts), 1)
+    assert [(phase, name if phase == WRITING else None) for _, phase, name in found] == [
+        *before_each_byte[1:],
+        (SEEKING, None),
+    ]

@@ -28,4 +28,6 @@ def read(match: re.Match[str], schemas: Schemas) -> Parsed:
     return [Call(match[1], arguments)], end.end()
 
 
-SYNTAX = Syntax(_START, read, delimiters=Delimiters(before_name='invokename="', after_call="invoke>"))
+SYNTAX = Syntax(
+    _START, read, delimiters=Delimiters(before_name='invokename="', after_call="invoke>", early_arguments="")
+)

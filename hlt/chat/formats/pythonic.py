@@ -68,5 +68,5 @@ SYNTAX = Syntax(
     read,
     marker="[func_name1(params_name1=",  # from Llama's instructions
     write=write,
-    delimiters=Delimiters(before_name="", after_name="(", brackets="()", quotes="\"'"),
+    delimiters=Delimiters(before_name="", after_name="(", brackets="()", quotes="\"'", early_arguments=""),
 )

@@ -61,6 +61,8 @@ def definitions(prompt: str) -> Iterator[dict[str, Located]]:
 SYNTAX = Syntax(
     _START,
     read,
-    delimiters=Delimiters(before_name="<function=", after_name=">", after_call="</function>"),
+    delimiters=Delimiters(
+        before_name="<function=", after_name=">", after_call="</function>", early_arguments=""
+    ),
     definitions=definitions,
 )
