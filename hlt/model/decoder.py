@@ -142,11 +142,6 @@ def _run_stack(
     bias: SpanBias | None,
     per_layer: tuple[Params, Memory, jax.Array | None, jax.Array | None, jax.Array | None],
 ) -> tuple[jax.Array, Any]:
-    kept = () if compute.remat else ("projection", "attention")
-
-    @functools.partial(
-        jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(*kept), prevent_cse=False
-    )
     def layer(x: jax.Array, inputs: Any) -> tuple[jax.Array, Any]:
         variables, cache, gate_scale, heads, shift = inputs
         scaled = (

@@ -1,6 +1,7 @@
 """How a model runs. All that differs between a CPU and an accelerator is decided here."""
 
 import dataclasses
+import functools
 import itertools
 import sys
 from collections.abc import Callable, Sequence
@@ -92,10 +93,19 @@ class Compute:
         return [len(list(run)) for _, run in runs] if self.scan else [1] * len(kinds)
 
     def over_layers(self, layer: Callable[..., Any], x: jax.Array, stack: Any) -> tuple[jax.Array, Any]:
-        """`jax.lax.scan` of `layer` over a stack."""
+        """`jax.lax.scan` of `layer` over a stack. The backward pass recomputes all but the costly values."""
+        kept = () if self.remat else ("projection", "attention")
+        checkpoint = functools.partial(
+            jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(*kept), prevent_cse=False
+        )
         if self.scan:
-            return jax.lax.scan(layer, x, stack)
-        x, outputs = layer(x, jax.tree.map(lambda array: array.squeeze(0), stack))
+            return jax.lax.scan(checkpoint(layer), x, stack)
+
+        @checkpoint  # Squeezed outside of it, the weights would be saved as copies.
+        def only_layer(x: jax.Array, stack: Any) -> tuple[jax.Array, Any]:
+            return layer(x, jax.tree.map(lambda array: array.squeeze(0), stack))
+
+        x, outputs = only_layer(x, stack)
         return x, jax.tree.map(lambda array: array[None], outputs)
 
     def program(self, function: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:

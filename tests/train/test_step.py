@@ -210,6 +210,16 @@ def test_the_teachers_cache_is_freed_before_the_backward_pass(tiny_policy, monke
     assert alive["sampling"] and not alive["gradients"]
 
 
+@pytest.mark.parametrize("scan", [False, True])
+def test_the_backward_pass_holds_no_copy_of_the_weights(tiny_policy, scan):
+    base = with_compute(tiny_policy.model, dataclasses.replace(tiny_policy.model.compute, scan=scan))
+    tuning = Tuning(rank=4)
+    _, pullback = Student.of(base, tuning.initial(base, 0), tuning).read([[EXAMPLES[0].student]])
+    weights = base.weights["stacks"][0]["down"]["weight"][0]
+    saved = [np.ravel(array)[: weights.size] for array in pullback.arrays if array is not None]
+    assert saved and not any(np.array_equal(values, weights.ravel()) for values in saved)
+
+
 def test_lora_gradients_follow_from_those_of_the_merged_weights(tiny_policy):
     base, tuning = tiny_policy.model, Tuning(rank=4, scale=2.0, frozen=1)
     lora = nudged(tuning, base)
