@@ -100,7 +100,8 @@ def measure(policy: LocalPolicy, examples: Sequence[tuple[Request, Message]], bi
                         share = float((mean * inside).sum(1).mean())
                         units[stage][kind][name].append(stats.Unit(str(number), str(number), share))
     shares = {
-        stage: {kind: stats.summarise(sides) for kind, sides in units[stage].items()} for stage in stages
+        stage: {kind: stats.summarise(sides, stats.measurement) for kind, sides in units[stage].items()}
+        for stage in stages
     }
     means = {name: np.mean(each, axis=0, dtype=float).round(4).tolist() for name, each in by_head.items()}
     return {"n": len(examples), "stages": shares, "by_head": means}
