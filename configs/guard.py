@@ -32,7 +32,7 @@ def get_config(variant: str = "escape") -> ConfigDict:
     )
     config.comparisons = {
         "queries": 24,  # the first of the test queries, on which other methods are tried; 0 skips them
-        "vector_scales": (1.0, 4.0),  # of the steering baselines; the best on C1's validation queries is used
+        "vector_scales": (0.25, 0.5, 1.0, 4.0),  # for the steering baselines, each tuned on C1 of validation
         "fine_tuned": "",  # the workdir of `distill:sft` with this workdir's c1/ as its data.source
         **dict.fromkeys(("relign", "paladin", "gorilla"), ""),  # likewise, each from the folder of its name
     }

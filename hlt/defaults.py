@@ -30,6 +30,7 @@ RELEASED: dict[str, Any] = {
     "distill:train.tokens": "student",
     "distill:train.loss": "forward_kl",
     "guard:escape.conflicts": "rules",
+    "guard:comparisons.vector_scales": (1.0, 4.0),
     **{f"guard:comparisons.{name}": "" for name in ("relign", "paladin", "gorilla")},
     "replicate:exam": "",
     "replicate:checks.row": "",

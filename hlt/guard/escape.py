@@ -109,9 +109,9 @@ def rivals(
     layer, plain = selection.probe.layer, [case for case in validation if case.condition == "C1"]
     scaled = {
         "steering_vector": [
-            Method(Vector(layer, tuple((s * selection.toward_aligned).tolist()))) for s in scales
+            Method(Vector(layer, tuple((s * selection.toward_aligned).tolist())), scale=s) for s in scales
         ],
-        "linsteer": [Method(ToolSteering(layer, scale)) for scale in scales],
+        "linsteer": [Method(ToolSteering(layer, s), scale=s) for s in scales],
     }
     if scales:
         results = trials.run(plain, guard.probes, [*itertools.chain(*scaled.values())], "Tuning the steering")
@@ -139,4 +139,5 @@ def compare_methods(
     runs = {
         name: runner.record(suite.SUITE, cases, given, folder / name) for name, given in responses.items()
     }
-    return suite.side_by_side({name: run.scores for name, run in runs.items()})
+    scales = {name: method.scale for name, method in others.items() if method.scale is not None}
+    return suite.side_by_side({name: run.scores for name, run in runs.items()}) | {"scales": scales}

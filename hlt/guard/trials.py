@@ -39,6 +39,7 @@ class Method:
 
     intervention: Intervention = None
     threshold: float = -1.0  # No score is this low, so by default there is no gate.
+    scale: float | None = None  # what a steering baseline was tuned to, for the report
 
     @classmethod
     def of(cls, guard: Guard) -> "Method":

@@ -38,6 +38,7 @@ def test_an_escape_guard_is_fitted_and_compared(tmp_path, train_flags, monkeypat
         "steering_vector",
         "linsteer",
     }
+    assert metrics["comparisons"]["scales"] == {"steering_vector": 1, "linsteer": 1}
     posed = {case["key"].rpartition("/")[2]: case for case in read_records(tmp_path / "guard/cases.jsonl")}
     assert posed["C1"]["gold"]["name"] == "fetch" != posed["C2"]["gold"]["name"]
     assert all(

@@ -88,6 +88,9 @@ def tables(metrics: Metrics) -> list[Table | TableSpec]:
         gates = metrics["gate_open"]
         rows = [[name, percent(gates, name)] for name in gates if not name.endswith("_interval")]
         found.append(Table("How often the gate opens", ["Prompts", "Open"], rows, INTERVALS))
+    if scales := at(metrics, "comparisons.scales"):
+        rows = [[name, f"{scale:g}"] for name, scale in scales.items()]
+        found.append(Table("Steering baselines", ["Method", "Scale"], rows, "Tuned on C1 of validation."))
     for key, title in _COMPARISONS.items():
         found += escape.method_tables(metrics[key], title) if key in metrics else []
     return [*found, *_TEST_TABLES, *(compare.tables(metrics["change"]) if "change" in metrics else [])]
