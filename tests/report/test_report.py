@@ -13,6 +13,7 @@ from etils import epath
 from hlt.bench.items import VIEWS, Gold
 from hlt.chat.messages import assistant, user
 from hlt.report import browser, print_tables, write_report
+from hlt.report.jobs import distill
 from hlt.runtime import files
 from hlt.suites import compare, pollution
 from tests.scripted import Scripted, builtin_items, gold_script, small_item
@@ -183,3 +184,17 @@ def test_the_cases_of_escape_are_not_taken_for_an_audits(workdir):
     files.write_json(workdir / "metrics.json", {"queries": 1})
     files.write_records(workdir / "cases.jsonl", [{"key": "q/C1"}])
     assert 'id="items"' not in write_report(workdir).read_text()
+
+
+@pytest.mark.parametrize(
+    ("source", "splits", "scored_on"),
+    [
+        ("logs", {"train": 8, "test": 2}, "logs"),
+        ("logs", {"train": 8, "validation": 2}, "exam"),
+        ("builtin", {"train": 8, "test": 2}, "exam"),
+    ],
+)
+def test_training_points_to_items_that_can_be_scored(workdir, source, splits, scored_on):
+    files.write_json(workdir / "config.json", {"data": {"source": source}})
+    files.write_json(workdir / "build.json", {"by_split": splits})
+    assert f"--config.data.source={scored_on}" in distill.verdict(TRAINING, workdir).command.split()

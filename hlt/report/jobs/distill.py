@@ -9,6 +9,7 @@ from hlt.report.parts import (
     Point,
     Table,
     Verdict,
+    at,
     cell,
     command,
     label,
@@ -30,10 +31,16 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
         start, best = metrics["validation"][0]["score"], metrics["best_score"]
         text += f" Its validation score is {best:.0%}, against {start:.0%} at the start."
     data = settings_of(workdir, "data.source", "data.tools", "seed")
-    if data["data.source"] == "builtin":  # Held-out items of the same generator would flatter the model.
+    # Held-out items of the built-in generator would flatter the model.
+    if data["data.source"] == "builtin" or _lacks_test_items(workdir):
         data = {"data.source": "exam"}
     next_command = command("eval", f"{workdir}-eval", {"model.source": workdir} | data)
     return Verdict(f"{text} Score it on items that training never saw.", next_command)
+
+
+def _lacks_test_items(workdir: epath.Path) -> bool:
+    summary = workdir / "build.json"
+    return summary.exists() and not at(files.read_json(summary), "by_split").get("test")
 
 
 def headline(metrics: Metrics) -> dict[str, Cell]:
