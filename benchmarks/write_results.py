@@ -10,8 +10,9 @@ The tables are those that each job prints, so the page cannot disagree with a ru
 
 import argparse
 import csv
+import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from hlt.suites.stats import Unit
 DOCS = Path(__file__).parent.parent / "docs"
 RECORDS, PAGE = DOCS / "results", DOCS / "results.md"
 _OUTCOMES = ("wrong", "lenient", "right")  # A lenient reply counts in BTA, but not in strict BTA.
+_SMALL_TALK = "small_talk"  # the row of the base model on the items of small_talk.py
 _PATHS = {"path", "folders"}  # keys whose values name the machine's folders
 
 
@@ -86,6 +88,20 @@ def by_view(data: str) -> str:
     return _markdown(Table("", ["View", *names], [*rows, change]), range(len(names) + 1))
 
 
+def against_small_talk(models: Mapping[str, str]) -> str:
+    """Splits what pollution changes into the part that small talk also changes, and the rest."""
+    rows = []
+    for model, data in models.items():
+        base, talk = row_scores(data, "base"), row_scores(data, _SMALL_TALK)
+        for gold, name in (("calls", "call_accuracy"), ("replies", "noncall_recall")):
+            original, polluted = f"views.original.{name}", f"views.polluted.{name}"
+            steps = itertools.pairwise((base[original], talk[polluted], base[polluted]))
+            compared = (compare.compare({"from": {name: a}, "to": {name: b}})["scores"] for a, b in steps)
+            changes = (percent(scores[name]["runs"]["to"], "difference", True) for scores in compared)
+            rows.append([f"{model}, {gold}", *changes])
+    return _markdown(Table("", ["Model", "Small talk - Original", "Polluted - small talk"], rows), range(3))
+
+
 def render() -> str:
     runs = {path.stem: json.loads(path.read_bytes()) for path in RECORDS.glob("*.json")}
     parts = {path.stem: _recorded_rows(path.stem) for path in RECORDS.glob("*.csv")}
@@ -125,6 +141,7 @@ def render() -> str:
         change=change,
         main_table=main_table,
         by_view=by_view,
+        against_small_talk=against_small_talk,
         **{name: run["metrics"] for name, run in runs.items()},
     )
 
@@ -173,7 +190,7 @@ def main() -> None:
     for run in args.row:
         name, _, folder = run.partition("=")
         data, _, row = name.partition(":")
-        if row not in replicate.ROWS or not Path(folder, compare.SCORES_FILE).exists():
+        if row not in (*replicate.ROWS, _SMALL_TALK) or not Path(folder, compare.SCORES_FILE).exists():
             parser.error(f"{run} is not DATA:ROW=FOLDER with a row of `replicate` and a finished evaluation.")
         record_row(data, row, Path(folder))
     PAGE.write_text(render(), encoding="utf-8")

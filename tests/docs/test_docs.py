@@ -4,7 +4,7 @@ import shlex
 import pytest
 from etils import epath
 
-from benchmarks import write_results
+from benchmarks import small_talk, write_results
 from hlt.jobs import flags
 from hlt.jobs.bench import exam_items
 from hlt.suites import pollution, stats
@@ -47,6 +47,26 @@ def test_the_table_of_views_shows_the_change_that_eval_reported(tmp_path, monkey
     change = reported["differences"]["polluted_minus_original"]["call_accuracy"]
     assert change < 0
     assert f"| Polluted - Original | {100 * change:+.1f} [" in write_results.by_view("exam")
+
+
+def test_small_talk_replaces_the_planted_turns_and_nothing_else():
+    for item in exam_items("exam"):
+        before, after = item.views["polluted"], small_talk.with_small_talk(item).views["polluted"]
+        changed = [turn for turn, (old, new) in enumerate(zip(before, after, strict=True)) if old != new]
+        assert changed == list(item.planted_turns)
+        assert [after[turn]["role"] for turn in changed] == ["user", "assistant"] * (len(changed) // 2)
+
+
+def test_the_table_of_small_talk_splits_the_change_in_two(tmp_path, monkeypatch):
+    monkeypatch.setattr(write_results, "RECORDS", tmp_path)
+    (tmp_path / "exam.csv").write_text(
+        "item,group,gold,origin,base.original,base.polluted,small_talk.polluted\n"
+        "1,1,call,,right,wrong,wrong\n2,2,call,,right,wrong,right\n"
+        "3,3,call,,right,wrong,right\n4,4,call,,right,right,right\n"
+        "5,5,reply,,wrong,right,lenient\n6,6,reply,,wrong,wrong,wrong\n"
+    )
+    calls, replies = write_results.against_small_talk({"A": "exam"}).splitlines()[2:]
+    assert re.findall(r"\| ([+-][\d.]+)", calls + replies) == ["-25.0", "-50.0", "+50.0", "+0.0"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
