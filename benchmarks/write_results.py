@@ -47,6 +47,9 @@ def record_row(data: str, row: str, workdir: Path) -> None:
     origins = {item.id: item.origin for item in read_items(built)} if built.exists() else {}
     for view in VIEWS:
         units, strict = (scores.get(f"views.{view}.{name}", []) for name in ("bta", "strict_bta"))
+        if row == _SMALL_TALK:  # An id ends in a digest of the item, which small talk changes.
+            ids = {known_id.rpartition("#")[0]: known_id for known_id in known}
+            units = [unit._replace(id=ids.get(unit.id.rpartition("#")[0], unit.id)) for unit in units]
         if known and units and known != {unit.id for unit in units}:
             raise SystemExit(
                 f"{workdir} scored other items than {data}.csv holds. Delete that to start anew."
