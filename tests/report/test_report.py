@@ -171,7 +171,7 @@ def test_the_verdict_sees_lost_calls_that_gained_replies_hide(workdir):
     assert metrics["views"]["polluted"]["failures"]["replied_instead"] == 10
     page = report(workdir, "eval", metrics, items).read_text()
     parts = [
-        "misleads this model: it changes right calls by -100.0",
+        "hurts this model: it changes right calls by -100.0",
         "hlt --config=distill",
         "Failures under",
     ]

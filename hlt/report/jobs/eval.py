@@ -33,7 +33,7 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
         effects = " and ".join(
             f"{_MEASURES[name]} by {parts.figure(change, name, signed=True)}" for name in falls[:2]
         )
-        sentences.append(f"Polluted history misleads this model: it changes {effects} points.")
+        sentences.append(f"Polluted history hurts this model: it changes {effects} points.")
     elif change:
         sentences.append(f"These {metrics['items']} items show no significant harm from polluted history.")
     for view in [view for view in ("original", "polluted") if view in views] or views:
