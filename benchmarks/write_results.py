@@ -10,7 +10,6 @@ The tables are those that each job prints, so the page cannot disagree with a ru
 
 import argparse
 import csv
-import itertools
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -31,7 +30,7 @@ from hlt.suites.stats import Unit
 DOCS = Path(__file__).parent.parent / "docs"
 RECORDS, PAGE = DOCS / "results", DOCS / "results.md"
 _OUTCOMES = ("wrong", "lenient", "right")  # A lenient reply counts in BTA, but not in strict BTA.
-_SMALL_TALK = "small_talk"  # the row of the base model on the items of small_talk.py
+_CONTROLS = ("small_talk", "plain_talk")  # the base model on the items of small_talk.py, and with its --plain
 _PATHS = {"path", "folders"}  # keys whose values name the machine's folders
 
 
@@ -47,7 +46,7 @@ def record_row(data: str, row: str, workdir: Path) -> None:
     origins = {item.id: item.origin for item in read_items(built)} if built.exists() else {}
     for view in VIEWS:
         units, strict = (scores.get(f"views.{view}.{name}", []) for name in ("bta", "strict_bta"))
-        if row == _SMALL_TALK:  # An id ends in a digest of the item, which small talk changes.
+        if row in _CONTROLS:  # An id ends in a digest of the item, which small talk changes.
             ids = {known_id.rpartition("#")[0]: known_id for known_id in known}
             units = [unit._replace(id=ids.get(unit.id.rpartition("#")[0], unit.id)) for unit in units]
         if known and units and known != {unit.id for unit in units}:
@@ -95,14 +94,16 @@ def against_small_talk(models: Mapping[str, str]) -> str:
     """Splits what pollution changes into the part that small talk also changes, and the rest."""
     rows = []
     for model, data in models.items():
-        base, talk = row_scores(data, "base"), row_scores(data, _SMALL_TALK)
+        base, talk, plain = (row_scores(data, row) for row in ("base", *_CONTROLS))
         for gold, name in (("calls", "call_accuracy"), ("replies", "noncall_recall")):
             original, polluted = f"views.original.{name}", f"views.polluted.{name}"
-            steps = itertools.pairwise((base[original], talk[polluted], base[polluted]))
+            steps = [(base[original], talk[polluted])]
+            steps += [(control[polluted], base[polluted]) for control in (talk, plain)]
             compared = (compare.compare({"from": {name: a}, "to": {name: b}})["scores"] for a, b in steps)
             changes = (percent(scores[name]["runs"]["to"], "difference", True) for scores in compared)
             rows.append([f"{model}, {gold}", *changes])
-    return _markdown(Table("", ["Model", "Small talk - Original", "Polluted - small talk"], rows), range(3))
+    columns = ["Model", "Small talk - Original", "Polluted - small talk", "Polluted - plain talk"]
+    return _markdown(Table("", columns, rows), range(len(columns)))
 
 
 def render() -> str:
@@ -193,7 +194,7 @@ def main() -> None:
     for run in args.row:
         name, _, folder = run.partition("=")
         data, _, row = name.partition(":")
-        if row not in (*replicate.ROWS, _SMALL_TALK) or not Path(folder, compare.SCORES_FILE).exists():
+        if row not in (*replicate.ROWS, *_CONTROLS) or not Path(folder, compare.SCORES_FILE).exists():
             parser.error(f"{run} is not DATA:ROW=FOLDER with a row of `replicate` and a finished evaluation.")
         record_row(data, row, Path(folder))
     PAGE.write_text(render(), encoding="utf-8")

@@ -5,6 +5,7 @@ import pytest
 from etils import epath
 
 from benchmarks import small_talk, write_results
+from hlt.chat.messages import calls_of, number_calls
 from hlt.jobs import flags
 from hlt.jobs.bench import exam_items
 from hlt.suites import pollution, stats
@@ -51,22 +52,47 @@ def test_the_table_of_views_shows_the_change_that_eval_reported(tmp_path, monkey
 
 def test_small_talk_replaces_the_planted_turns_and_nothing_else():
     for item in exam_items("exam"):
-        before, after = item.views["polluted"], small_talk.with_small_talk(item).views["polluted"]
+        control = small_talk.with_small_talk(item)
+        before, after = number_calls(item.views["polluted"]), control.views["polluted"]
         changed = [turn for turn, (old, new) in enumerate(zip(before, after, strict=True)) if old != new]
         assert changed == list(item.planted_turns)
-        assert [after[turn]["role"] for turn in changed] == ["user", "assistant"] * (len(changed) // 2)
+        assert [(m["role"], len(calls_of(m))) for m in after] == [
+            (m["role"], len(calls_of(m))) for m in before
+        ]
+        called = {call.name for turn in changed for call in calls_of(after[turn])}
+        assert [tool["function"]["name"] for tool in control.tools if tool not in item.tools] == list(called)
+        assert not any(literal in str(after[turn]) for literal in item.planted for turn in changed)
+        plain = small_talk.with_small_talk(item, plain=True).views["polluted"]
+        assert [plain[turn]["role"] for turn in changed] == ["user", "assistant"] * (len(changed) // 2)
+
+
+def test_small_talk_is_recorded_beside_the_item_that_it_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(write_results, "RECORDS", tmp_path)
+    items = exam_items("exam:a")
+    controls = [small_talk.with_small_talk(item) for item in items]
+    for row, scored in (("base", items), ("small_talk", controls[::-1])):
+        gold = gold_script(scored)
+        policy = Scripted(lambda r, gold=gold: "Done!" if len(r.messages) > 8 else gold(r))
+        (tmp_path / row).mkdir()
+        pollution.evaluate(policy, scored, ["polluted"], epath.Path(tmp_path / row / "predictions.jsonl"))
+        write_results.record_row("exam", row, tmp_path / row)
+    base, talk = (
+        write_results.row_scores("exam", row)["views.polluted.bta"] for row in ("base", "small_talk")
+    )
+    assert len(base) == len(items) and {unit.value for unit in base} == {0, 1} and talk == base
 
 
 def test_the_table_of_small_talk_splits_the_change_in_two(tmp_path, monkeypatch):
     monkeypatch.setattr(write_results, "RECORDS", tmp_path)
     (tmp_path / "exam.csv").write_text(
-        "item,group,gold,origin,base.original,base.polluted,small_talk.polluted\n"
-        "1,1,call,,right,wrong,wrong\n2,2,call,,right,wrong,right\n"
-        "3,3,call,,right,wrong,right\n4,4,call,,right,right,right\n"
-        "5,5,reply,,wrong,right,lenient\n6,6,reply,,wrong,wrong,wrong\n"
+        "item,group,gold,origin,base.original,base.polluted,small_talk.polluted,plain_talk.polluted\n"
+        "1,1,call,,right,wrong,wrong,wrong\n2,2,call,,right,wrong,right,wrong\n"
+        "3,3,call,,right,wrong,right,wrong\n4,4,call,,right,right,right,wrong\n"
+        "5,5,reply,,wrong,right,lenient,right\n6,6,reply,,wrong,wrong,wrong,right\n"
     )
     calls, replies = write_results.against_small_talk({"A": "exam"}).splitlines()[2:]
-    assert re.findall(r"\| ([+-][\d.]+)", calls + replies) == ["-25.0", "-50.0", "+50.0", "+0.0"]
+    assert re.findall(r"\| ([+-][\d.]+)", calls) == ["-25.0", "-50.0", "+25.0"]
+    assert re.findall(r"\| ([+-][\d.]+)", replies) == ["+50.0", "+0.0", "-50.0"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
