@@ -1,6 +1,6 @@
 """What version 0.1.0 stored still opens and gives what it gave then, and its manual's examples still run.
 
-`write_fixtures.py` made v1.zip with that version. The examples are copied from its manual as they stood.
+`write_v1.py` made v1.zip with that version. The examples are copied from its manual as they stood.
 """
 
 import dataclasses

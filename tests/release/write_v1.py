@@ -1,6 +1,6 @@
 """Writes v1.zip beside this file, with the first release: run it from a checkout of 6e932a8.
 
-    cd CHECKOUT && PYTHONPATH=. python PATH/TO/write_fixtures.py
+    cd CHECKOUT && PYTHONPATH=. python PATH/TO/write_v1.py
 
 It holds a tiny random model, items, a training workdir of each method cut back to its first step, a guard, half of
 an evaluation, and in `expected.json` what that release went on to compute from them.
