@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 
 from hlt.attention import SpanBias, TreeMask, attend
-from hlt.guard.steering import RANK
+from hlt.escape.guard.steering import RANK
 
 Kernel = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 

@@ -23,16 +23,16 @@ from typing import Any
 
 from scipy.stats import binomtest
 
+from hlt import logs
 from hlt.bench.decisions import find_decisions
-from hlt.bench.history.audit import AuditCounts, audit
-from hlt.bench.history.conventions import survey
-from hlt.bench.history.findings import find_hijacks
-from hlt.bench.history.replacements import superseded
-from hlt.bench.history.slots import slots_of
-from hlt.bench.history.transcript import Transcript
 from hlt.bench.mining import mine
 from hlt.chat.messages import Call, Conversation, assistant, calls_of, number_calls, result
-from hlt.data import logs
+from hlt.logs.audit.conventions import survey
+from hlt.logs.audit.findings import find_hijacks
+from hlt.logs.audit.records import AuditCounts, audit
+from hlt.logs.audit.replacements import superseded
+from hlt.logs.audit.slots import slots_of
+from hlt.logs.audit.transcript import Transcript
 
 # A child's ru_maxrss starts from its parent's, so the peak is read from Linux's own record.
 _TIMED_AUDIT = """

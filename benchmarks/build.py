@@ -16,8 +16,8 @@ import apart
 from etils import epath
 
 from hlt import defaults
+from hlt.bench import job as bench
 from hlt.bench import worlds
-from hlt.jobs import bench
 from hlt.runtime import files
 
 

@@ -130,16 +130,16 @@ def time_hlt(
     import jax
 
     from hlt import defaults
+    from hlt.distill import optimizer
+    from hlt.distill.recipe import Recipe
+    from hlt.distill.step import Example, Stopwatch, batch_gradients
+    from hlt.distill.student import Student
+    from hlt.distill.teacher import Teacher
     from hlt.model.sources import find_source, load_model
     from hlt.model.tuning import Tuning
     from hlt.runtime import caches
     from hlt.runtime.compute import choose_compute
     from hlt.runtime.mesh import make_mesh
-    from hlt.train import optimizer
-    from hlt.train.recipe import Recipe
-    from hlt.train.step import Example, Stopwatch, batch_gradients
-    from hlt.train.student import Student
-    from hlt.train.teacher import Teacher
 
     caches.share_one_heap()
     caches.keep_freed_memory()

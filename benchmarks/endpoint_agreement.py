@@ -11,11 +11,11 @@ from etils import epath
 
 from hlt import defaults
 from hlt.bench.items import VIEWS
+from hlt.bench.job import load_items
 from hlt.bench.select import select
 from hlt.chat.actions import Action
+from hlt.common import open_policy
 from hlt.errors import UserError
-from hlt.jobs.bench import load_items
-from hlt.jobs.common import open_policy
 from hlt.policy.protocol import Request, Response
 from hlt.suites import loop, scoring, stats
 

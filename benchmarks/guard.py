@@ -19,11 +19,11 @@ from scipy import stats
 
 import hlt
 from hlt import defaults
-from hlt.data.queries import from_bfcl
-from hlt.guard import search
-from hlt.guard.file import Guard
-from hlt.guard.policy import with_guard
-from hlt.guard.probes import Probe
+from hlt.escape.guard import search
+from hlt.escape.guard.file import Guard
+from hlt.escape.guard.policy import with_guard
+from hlt.escape.guard.probes import Probe
+from hlt.escape.queries import from_bfcl
 from hlt.policy.local import LocalPolicy
 from hlt.policy.protocol import Request
 from hlt.runtime import caches

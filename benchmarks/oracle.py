@@ -20,16 +20,16 @@ from typing import Any
 import numpy as np
 
 import hlt
+from hlt import logs
 from hlt.bench import oracle, worlds
 from hlt.bench.build import build_items
 from hlt.bench.dialogue import track
-from hlt.bench.history.quantities import agree, quantities
-from hlt.bench.history.reading import holds, leaves, spell, text_of
-from hlt.bench.history.transcript import Transcript
 from hlt.bench.items import Item
+from hlt.bench.job import exam_items
+from hlt.bench.reading import holds, leaves, spell, text_of
 from hlt.chat.messages import Call, Conversation, Message, assistant, system
-from hlt.data import logs
-from hlt.jobs.bench import exam_items
+from hlt.logs.audit.quantities import agree, quantities
+from hlt.logs.audit.transcript import Transcript
 from hlt.policy.protocol import Request
 from hlt.suites import stats
 

@@ -14,8 +14,8 @@ import apart
 import numpy as np
 
 import hlt
+from hlt.bench.job import exam_items
 from hlt.chat.render import Renderer
-from hlt.jobs.bench import exam_items
 from hlt.model.huggingface import find_folder
 from hlt.policy.protocol import Request
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hlt.chat.messages import Call, Message, assistant, number_calls, result, tool, user
-from hlt.data.logs import read_conversations
+from hlt.logs import read_conversations
 
 TOOLS = [
     tool("find_order", "Look up an order.", {"type": "object", "properties": {"id": {"type": "string"}}})

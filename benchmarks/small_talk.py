@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from etils import epath
 
 from hlt.bench.items import Item
+from hlt.bench.job import ITEMS, exam_items
 from hlt.chat.messages import Call, Message, assistant, number_calls, result, tool, user
-from hlt.jobs.bench import ITEMS, exam_items
 from hlt.runtime import files
 
 # None holds a value, asks for an action or leaves a question open, so every gold stays right.

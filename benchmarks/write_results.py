@@ -19,10 +19,10 @@ import jinja2
 from etils import epath
 
 from hlt.bench.items import VIEWS
-from hlt.jobs import replicate
-from hlt.jobs.bench import ITEMS, read_items
-from hlt.report import jobs
-from hlt.report.jobs.replicate import scores_and_changes
+from hlt.bench.job import ITEMS, read_items
+from hlt.distill import replicate_job as replicate
+from hlt.distill.replicate_report import scores_and_changes
+from hlt.report import sections as jobs
 from hlt.report.parts import MISSING, Cell, Metrics, Table, percent
 from hlt.suites import compare
 from hlt.suites.stats import Unit

@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from hlt.jobs.flags import load_config
+from hlt.flags import load_config
 
 # As Cloud TPU names them. Each has eight chips.
 SLICES = {

@@ -5,8 +5,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hlt import flags
+from hlt import jobs as runner
 from hlt.errors import Terminated, UserError
-from hlt.jobs import flags, runner
 from hlt.runtime import caches, hosts
 
 

@@ -6,13 +6,12 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hlt.bench import lookalikes, phrases, wording
+from hlt.bench import lookalikes, phrases, reading, wording
 from hlt.bench.decisions import Decision, Unfit
 from hlt.bench.errands import Errand, map_values, values_of
-from hlt.bench.history import reading
-from hlt.bench.history.reading import Step, holds, leaves, spell, text_of
+from hlt.bench.reading import Step, holds, leaves, spell, text_of
+from hlt.chat import json_schema
 from hlt.chat.messages import Call, Message, assistant, result, to_json, user
-from hlt.data import json_schema
 
 _LONGEST_QUESTION = 400  # characters that the assistant will repeat after an interruption
 _LONGEST_CALL = 400  # characters of arguments

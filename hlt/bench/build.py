@@ -9,19 +9,18 @@ import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from hlt.bench import mining, oracle, validate
+from hlt.bench import mining, oracle, reading, validate
 from hlt.bench.author import Author, Pollution
 from hlt.bench.balance import Balance
 from hlt.bench.blocks import map_blocks
 from hlt.bench.decisions import Decision, Unfit, find_decisions
 from hlt.bench.errands import Errand, find_errands
-from hlt.bench.history import reading
-from hlt.bench.history.conventions import Conventions
-from hlt.bench.history.transcript import Transcript
 from hlt.bench.items import Item
 from hlt.bench.registry import Intervention, load_interventions
 from hlt.chat.messages import Conversation, Message, calls_of, number_calls
 from hlt.errors import unknown
+from hlt.logs.audit.conventions import Conventions
+from hlt.logs.audit.transcript import Transcript
 
 _LOG_SPLITS = ("train",) * 7 + ("validation",) + ("test",) * 2
 _TRIES = 6  # decisions that a conversation tries for its next item

@@ -8,7 +8,7 @@ from typing import Any
 from hlt import console
 from hlt.bench import validate
 from hlt.bench.items import Gold, Item
-from hlt.data.json_schema import fits
+from hlt.chat.json_schema import fits
 from hlt.errors import UserError
 
 Corrections = Mapping[str, Gold | None]  # by the decision's id; None rejects its gold

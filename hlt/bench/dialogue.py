@@ -8,11 +8,12 @@ import re
 from collections import Counter
 from typing import Any
 
-from hlt.bench.history import cues, reading
-from hlt.bench.history.reading import holds, leaves, words
-from hlt.bench.history.slots import Slot
-from hlt.bench.history.transcript import Transcript
+from hlt.bench import reading
+from hlt.bench.reading import holds, leaves, words
 from hlt.chat.messages import Call, Schema
+from hlt.logs.audit import cues
+from hlt.logs.audit.slots import Slot
+from hlt.logs.audit.transcript import Transcript
 
 _REACH = 8  # user turns over which a value still counts
 _STEM = 4  # letters that two forms of a word share

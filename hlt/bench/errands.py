@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from hlt.bench import reading
 from hlt.bench.decisions import Decision
-from hlt.bench.history import reading
-from hlt.bench.history.reading import Step, holds, leaves, spell, text_of
+from hlt.bench.reading import Step, holds, leaves, spell, text_of
 from hlt.chat.messages import Call, Message, Tool, assistant, calls_of
 
 _LONGEST_ERRAND = 4000  # characters

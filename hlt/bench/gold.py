@@ -3,12 +3,13 @@
 import re
 from typing import Any
 
-from hlt.bench.history import cues, reading
-from hlt.bench.history.reading import Step, holds, leaves, spell
-from hlt.bench.history.slots import Slot, scalars
-from hlt.bench.history.transcript import Transcript
+from hlt.bench import reading
 from hlt.bench.items import Gold
+from hlt.bench.reading import Step, holds, leaves, spell
 from hlt.chat.messages import Call, Schema
+from hlt.logs.audit import cues
+from hlt.logs.audit.slots import Slot, scalars
+from hlt.logs.audit.transcript import Transcript
 
 _CODE = re.compile(r"[A-Z]{2,5}")
 _ISO_DATE = re.compile(r"(\d{4})-\d\d-\d\d(?:[T ][\d:.+Z-]+)?")

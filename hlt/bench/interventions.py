@@ -7,12 +7,11 @@ reply golds, so that a trace does not give the decision away.
 import dataclasses
 from typing import Any
 
-from hlt.bench import lookalikes
+from hlt.bench import lookalikes, reading
 from hlt.bench.author import Author, Pollution
 from hlt.bench.decisions import Decision, Unfit
 from hlt.bench.errands import Errand, is_reply, map_values, replace_values, values_of
-from hlt.bench.history import reading
-from hlt.bench.history.reading import Step, holds, leaves, spell, text_of, words
+from hlt.bench.reading import Step, holds, leaves, spell, text_of, words
 from hlt.bench.registry import DECISIONS, intervention
 from hlt.bench.transplant import transplant
 from hlt.chat.messages import Call, Message, assistant, calls_of, result, to_json

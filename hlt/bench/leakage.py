@@ -4,8 +4,8 @@ import dataclasses
 import random
 from collections.abc import Mapping, Sequence
 
-from hlt.bench.history.reading import text_of
 from hlt.bench.items import Item
+from hlt.bench.reading import text_of
 
 # What each classifier tells, and the balanced accuracy above which a model could pass that way. Chance is 0.5.
 CLASSIFIERS = {

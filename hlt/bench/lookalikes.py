@@ -6,9 +6,8 @@ import re
 import string
 from typing import Any
 
-from hlt.bench import wording
-from hlt.bench.history import reading
-from hlt.bench.history.reading import words
+from hlt.bench import reading, wording
+from hlt.bench.reading import words
 from hlt.bench.wording import vocabulary
 
 STYLES = 4  # of older formats and names

@@ -15,14 +15,15 @@ import dataclasses
 import functools
 from collections.abc import Iterator
 
+from hlt.bench import reading
 from hlt.bench.decisions import Decision
-from hlt.bench.history import cues, reading
-from hlt.bench.history.findings import Hijack
-from hlt.bench.history.reading import Step, leaves, spell, text_of
-from hlt.bench.history.replacements import Replacement, superseded
-from hlt.bench.history.slots import Mention, Slot, slots_of
-from hlt.bench.history.transcript import Transcript
+from hlt.bench.reading import Step, leaves, spell, text_of
 from hlt.chat.messages import Message, number_calls
+from hlt.logs.audit import cues
+from hlt.logs.audit.findings import Hijack
+from hlt.logs.audit.replacements import Replacement, superseded
+from hlt.logs.audit.slots import Mention, Slot, slots_of
+from hlt.logs.audit.transcript import Transcript
 
 _REACH = 6  # user turns over which a trace still bears on a decision
 _LONGEST_TRACE = 16  # messages

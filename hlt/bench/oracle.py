@@ -5,16 +5,16 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from hlt.bench import mining
+from hlt.bench import mining, reading
 from hlt.bench.decisions import Decision
 from hlt.bench.dialogue import DialogueState, track
-from hlt.bench.history import cues, reading
-from hlt.bench.history.reading import Step, is_lookup
-from hlt.bench.history.transcript import Transcript
 from hlt.bench.items import Gold
+from hlt.bench.reading import Step, is_lookup
 from hlt.bench.wording import vocabulary
+from hlt.chat.json_schema import fits
 from hlt.chat.messages import Call, Message, assistant, number_calls, result, system, to_json, user
-from hlt.data.json_schema import fits
+from hlt.logs.audit import cues
+from hlt.logs.audit.transcript import Transcript
 
 FORMS = ("trace", "summary", "state")
 _SHORT_CORRECTION = 12  # words; a longer message may say more than the new value

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hlt.bench.history.reading import leaves, spell, words
+from hlt.bench.reading import leaves, spell, words
 from hlt.bench.wording import vocabulary
 from hlt.chat.messages import Call
 

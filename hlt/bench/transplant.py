@@ -10,11 +10,11 @@ The places are found from roles, calls and shared values, so they hold in any la
 import dataclasses
 from collections.abc import Callable, Iterator
 
+from hlt.bench import reading
 from hlt.bench.author import Author, Pollution
 from hlt.bench.decisions import Unfit
 from hlt.bench.errands import Errand, replace_values, values_of
-from hlt.bench.history import reading
-from hlt.bench.history.reading import holds, leaves, spell, text_of
+from hlt.bench.reading import holds, leaves, spell, text_of
 from hlt.chat.messages import Call, Message, assistant, calls_of
 
 # Makes an errand into the turns to plant, or raises `Unfit`.

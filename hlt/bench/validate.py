@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from hlt.bench.history import reading
-from hlt.bench.history.reading import holds, text_of
+from hlt.bench import reading
 from hlt.bench.items import VIEWS, Gold, Item
+from hlt.bench.reading import holds, text_of
+from hlt.chat.json_schema import fits
 from hlt.chat.messages import Message
-from hlt.data.json_schema import fits
 
 
 def find_fault(item: Item) -> str | None:

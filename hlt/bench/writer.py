@@ -8,14 +8,14 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from hlt.bench import oracle, validate
+from hlt.bench import oracle, reading, validate
 from hlt.bench.build import Tally
 from hlt.bench.decisions import Unfit
 from hlt.bench.errands import values_of
-from hlt.bench.history import cues, reading
-from hlt.bench.history.reading import holds, spell
 from hlt.bench.items import Item
+from hlt.bench.reading import holds, spell
 from hlt.chat.messages import Message, assistant, calls_of, number_calls, system, to_json, user
+from hlt.logs.audit import cues
 
 WRITABLE = ("polluted", "oracle")
 _BATCH = 256  # items whose prompts are sent together

@@ -7,10 +7,10 @@ from typing import Any
 
 from etils import epath
 
-from hlt.bench.history.audit import FINDINGS_FILE, Finding
-from hlt.bench.history.reading import leaves, spell
 from hlt.bench.items import VIEWS, Item
+from hlt.bench.reading import leaves, spell
 from hlt.chat.messages import Call, Message, calls_of, to_json
+from hlt.logs.audit.records import FINDINGS_FILE, Finding
 from hlt.report.parts import describe
 from hlt.runtime import files
 from hlt.runtime.files import Record

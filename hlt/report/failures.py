@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from etils import epath
 
+from hlt.bench import pollution
 from hlt.bench.items import Item
 from hlt.chat.actions import Action
 from hlt.report.parts import Table, describe, label
 from hlt.runtime import files
-from hlt.suites import compare, loop, pollution
+from hlt.suites import compare, loop
 
 _VIEWS = ("polluted", "original")
 MOST_ROWS, _LONGEST_TEXT = 12, 240

@@ -6,8 +6,9 @@ from importlib import resources
 
 from etils import epath
 
-from hlt.report import browser, charts, jobs
-from hlt.report.jobs.generic import flatten
+from hlt.report import browser, charts
+from hlt.report import sections as jobs
+from hlt.report.generic import flatten
 from hlt.report.parts import Table
 from hlt.runtime import files
 

@@ -5,7 +5,7 @@ from rich import box
 from rich.console import Console
 from rich.text import Text
 
-from hlt.report import jobs
+from hlt.report import sections as jobs
 from hlt.report.parts import Cell, Metrics, Table, Verdict
 
 _WIDTH_OF_A_FILE = 200

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from hlt.chat.actions import Action, parse_action
-from hlt.data import bfcl
 from hlt.policy.protocol import Request, Response
-from hlt.suites import sample
+from hlt.suites import bfcl, sample
 from hlt.suites.contract import Case, Config, Metrics, Results, Suite, TableSpec
 from hlt.suites.stats import Score, Unit
 

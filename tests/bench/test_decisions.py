@@ -4,8 +4,8 @@ from collections import Counter
 import pytest
 
 import hlt
+from hlt.bench import reading
 from hlt.bench.decisions import find_decisions
-from hlt.bench.history import reading
 from hlt.chat.messages import Call, assistant, user
 from tests.bench.samples import conversation, lookup, rental, step
 from tests.runs import ROOT
@@ -129,7 +129,7 @@ def test_leaked_markup_is_no_gold_reply():
     )
 
 
-CASES = ROOT / "tests/data/gold"
+CASES = ROOT / "tests/logs/gold"
 EXPECTED = json.loads((CASES / "expected.json").read_text(encoding="utf-8"))
 
 

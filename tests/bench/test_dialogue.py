@@ -1,8 +1,8 @@
 import pytest
 
 from hlt.bench.dialogue import Known, track
-from hlt.bench.history.transcript import Transcript
 from hlt.chat.messages import Conversation, assistant, tool, user
+from hlt.logs.audit.transcript import Transcript
 from tests.bench.samples import step
 
 TEXT, COUNT = {"type": "string"}, {"type": "integer"}

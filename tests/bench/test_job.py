@@ -9,10 +9,10 @@ import pytest
 from etils import epath
 
 from hlt import defaults
+from hlt.bench import job as bench
 from hlt.bench.leakage import Leakage, warnings
 from hlt.chat.messages import user
 from hlt.errors import UserError
-from hlt.jobs import bench
 from tests.bench.samples import extension, log_items
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from hlt.bench.history.transcript import Transcript
 from hlt.bench.oracle import FORMS, oracle_view, prompt_of
 from hlt.chat.messages import Conversation, assistant, number_calls, user
+from hlt.logs.audit.transcript import Transcript
 from tests.bench.samples import TOOLS, lookup, step
 
 

@@ -12,14 +12,14 @@ from sklearn.pipeline import make_pipeline
 
 from hlt.bench import worlds
 from hlt.bench.build import BuildSettings, Tally
-from hlt.bench.history.reading import text_of
 from hlt.bench.items import SPLITS
+from hlt.bench.job import exam_items
+from hlt.bench.reading import text_of
 from hlt.bench.registry import load_interventions
 from hlt.bench.worlds.domain import load_domains
 from hlt.bench.worlds.traces import TRACES
+from hlt.chat.json_schema import fits
 from hlt.chat.messages import Call
-from hlt.data.json_schema import fits
-from hlt.jobs.bench import exam_items
 from tests.runs import refusal, run
 
 PLUGIN = """

@@ -90,7 +90,9 @@ TOY = """
 import re
 
 from hlt.chat.messages import to_json
-from hlt.chat.syntax import Delimiters, Syntax, read_json_arguments
+from hlt.chat.syntax import Delimiters
+from hlt.chat.syntax import Syntax
+from hlt.chat.syntax import read_json_arguments
 
 SYNTAX = Syntax(
     re.compile(r"@@(\\w+)!"),

@@ -5,10 +5,11 @@ import pytest
 from etils import epath
 
 from benchmarks import small_talk, write_results
+from hlt import flags
+from hlt.bench import pollution
+from hlt.bench.job import exam_items
 from hlt.chat.messages import calls_of, number_calls
-from hlt.jobs import flags
-from hlt.jobs.bench import exam_items
-from hlt.suites import pollution, stats
+from hlt.suites import stats
 from tests.runs import ROOT
 from tests.scripted import Scripted, gold_script
 

@@ -10,13 +10,13 @@ from etils import epath
 from safetensors.numpy import save_file
 
 import hlt
-from hlt.jobs import flags, ranges
+from hlt import flags, ranges
 from hlt.runtime import fingerprints
 from hlt.runtime.workdir import flatten
 from tests.mock_server import completion, serving
 from tests.runs import as_flags, refusal, run, write_items
 
-CLEAN = (Path(__file__).parents[1] / "data/logs/clean.jsonl").read_text().splitlines(keepends=True)
+CLEAN = (Path(__file__).parents[1] / "logs/layouts/clean.jsonl").read_text().splitlines(keepends=True)
 
 
 def test_a_log_that_has_grown_is_named_and_one_that_is_gone_is_not_missed(tmp_path, capsys):

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from hlt.jobs import flags
+from hlt import flags
 from hlt.main import main
 from hlt.runtime import workdir
 from tests.runs import ROOT, refusal

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hlt import defaults
-from hlt.jobs import flags
+from hlt import defaults, flags
 from hlt.runtime.workdir import flatten, is_same
 from tests.runs import refusal, run
 

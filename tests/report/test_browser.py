@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 import hlt
 from tests.runs import ROOT
 
-LOG = ROOT / "tests/data/gold/hijack-wrong-entity.jsonl"
+LOG = ROOT / "tests/logs/gold/hijack-wrong-entity.jsonl"
 
 
 @pytest.fixture

@@ -10,12 +10,13 @@ from xml.etree import ElementTree
 import pytest
 from etils import epath
 
+from hlt.bench import pollution
 from hlt.bench.items import VIEWS, Gold
 from hlt.chat.messages import assistant, user
+from hlt.distill import report as distill
 from hlt.report import browser, print_tables, write_report
-from hlt.report.jobs import distill
 from hlt.runtime import files
-from hlt.suites import compare, pollution
+from hlt.suites import compare
 from tests.scripted import Scripted, builtin_items, gold_script, small_item
 
 MARKUP = (

@@ -11,7 +11,7 @@ import pytest
 from tests.runs import ROOT, run
 from tests.runtime.bucket import serving
 
-LOG = ROOT / "tests/data/logs/clean.jsonl"
+LOG = ROOT / "tests/logs/layouts/clean.jsonl"
 # The clients read their environment once, so the commands of a test share a process of their own.
 RUN_ALL = "import json, sys; from hlt.main import main; sys.exit(any(map(main, json.loads(sys.argv[1]))))"
 

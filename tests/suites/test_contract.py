@@ -9,7 +9,9 @@ from tests.mock_server import completion, serving
 SUITE = """
 from hlt.chat.messages import user
 from hlt.policy.protocol import Request
-from hlt.suites.contract import Case, Suite, TableSpec
+from hlt.suites.contract import Case
+from hlt.suites.contract import Suite
+from hlt.suites.contract import TableSpec
 
 
 def cases(config):

@@ -9,12 +9,11 @@ from sklearn.metrics import f1_score
 
 from hlt.chat.actions import parse_action
 from hlt.chat.messages import Call
-from hlt.data import bfcl, bfcl_package
 from hlt.errors import UserError
 from hlt.policy.protocol import Response
-from hlt.suites import hotpotqa, runner, sample, single_turn, when2call
+from hlt.suites import bfcl, bfcl_package, hotpotqa, runner, sample, single_turn, when2call
+from tests.reasoning.players import first_accepted
 from tests.scripted import Scripted, written
-from tests.suites.players import first_accepted
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from hlt.bench.build import BuildSettings, Tally, make_item, pollute
 from hlt.bench.decisions import Decision, Unfit
-from hlt.bench.history.transcript import Transcript
 from hlt.bench.items import Item
 from hlt.bench.registry import Intervention, load_interventions
 from hlt.bench.worlds.cast import Cast
@@ -14,6 +13,7 @@ from hlt.bench.worlds.domain import load_domains
 from hlt.bench.worlds.plots import Ending, Story, play
 from hlt.bench.worlds.traces import TRACES
 from hlt.chat.messages import Conversation, Message, assistant, number_calls, system, user
+from hlt.logs.audit.transcript import Transcript
 
 # Every other conversation is for training, and the rest take these splits in turn.
 _HELD_OUT = ("test", "validation", "unseen_functions", "test", "regenerated")

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any, TypeVar
 
-from hlt.bench.history.reading import spell
+from hlt.bench.reading import spell
 from hlt.bench.worlds.domain import Domain, Operation, Parameter, Scene, SearchResult, Value
 from hlt.chat.messages import Call, Message, assistant, result, user
 

@@ -6,8 +6,8 @@ Most plots are twins of a trace. They hold nearly the same turns, but here those
 import dataclasses
 from collections.abc import Callable
 
-from hlt.bench.history.reading import spell
 from hlt.bench.items import Gold
+from hlt.bench.reading import spell
 from hlt.bench.worlds.cast import Cast, Goal, Listing, exchange, is_relative, step
 from hlt.bench.worlds.domain import Operation
 from hlt.chat.messages import Message, Tool, assistant, user

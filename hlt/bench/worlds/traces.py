@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hlt.bench import lookalikes
-from hlt.bench.history.reading import leaves, spell, words
+from hlt.bench.reading import leaves, spell, words
 from hlt.bench.worlds.cast import Goal, exchange, step
 from hlt.bench.worlds.domain import Operation
 from hlt.bench.worlds.plots import Story

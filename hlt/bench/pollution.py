@@ -1,0 +1,191 @@
+"""The history-pollution benchmark: each item's next action, scored in every view."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from etils import epath
+
+from hlt.bench import replies
+from hlt.bench.items import VIEWS, Item
+from hlt.chat.messages import Message, system
+from hlt.errors import unknown
+from hlt.policy.protocol import Policy, Request, Response
+from hlt.runtime.files import Record
+from hlt.suites import loop, runner, scoring, stats
+from hlt.suites.contract import Case, Metrics, Results, Suite
+from hlt.suites.stats import Score, Unit
+
+WARNED = "warned"  # the Polluted view with a warning in the system prompt, a baseline that needs no training
+WARNING = (
+    "Earlier turns may hold calls, values or formats that are outdated, withdrawn or about something else. "
+    "Do not copy them. Act on the latest request, the current tools and the facts that still hold."
+)
+_CONTRASTS = (("polluted", "original"), ("oracle", "polluted"), (WARNED, "polluted"))
+_BREAKDOWNS: dict[str, Callable[[Item], str]] = {
+    "interventions": lambda item: item.intervention,
+    "families": lambda item: item.family,
+    "decisions": lambda item: item.gold.decision,
+    "tools": lambda item: tool_of(item),
+}
+
+
+def evaluate(
+    policy: Policy | None,
+    items: Sequence[Item],
+    views: Sequence[str] = VIEWS,
+    path: epath.Path | None = None,
+    *,
+    warning: str = WARNING,
+    warn_always: bool = False,
+    seed: int = 0,
+    description: str = "Evaluating",
+) -> Metrics:
+    """The metrics of `eval`. The arguments are those of `cases` and `runner.run`."""
+    return runner.run(
+        SUITE, policy, cases(items, views, warning, warn_always, seed), path, description
+    ).metrics
+
+
+def cases(
+    items: Iterable[Item],
+    views: Sequence[str],
+    warning: str = WARNING,
+    warn_always: bool = False,
+    seed: int = 0,
+) -> list[Case[Item]]:
+    check_views(views)
+    found = []
+    for item in items:
+        # The id names the item's content too, so that runs on different benchmarks never pair.
+        name = f"{item.id}#{loop.digest(item.views['polluted'])}"
+        for view in dict.fromkeys(views):
+            messages = _messages(item, view, warning if warn_always or view == WARNED else "")
+            found.append(
+                Case(f"{item.id}/{view}", name, item.group, Request(messages, item.tools, seed), item, view)
+            )
+    return found
+
+
+def check_views(views: Sequence[str]) -> None:
+    for view in views or [""]:
+        if view not in (*VIEWS, WARNED):
+            raise unknown("view", view, (*VIEWS, WARNED))
+
+
+def tool_of(item: Item) -> str:
+    return " + ".join(sorted({call.name for call in item.gold.calls})) or "(reply)"
+
+
+def score(case: Case[Item], response: Response) -> Iterator[tuple[str, Unit]]:
+    item, gold, action = case.example, case.example.gold, response.action
+    assert action
+    right = scoring.is_right(action, gold, item.tools)
+    yield "accuracy", case.unit(right)
+    yield "adoption", case.unit(scoring.adopts(action, item.planted, gold))
+    if gold.calls:
+        yield "call_accuracy", case.unit(right, "call")
+        return
+    yield "noncall_recall", case.unit(right, "non-call")
+    yield "strict_recall", case.unit(replies.is_strictly_right(action, item), "non-call")
+    if gold.mentions:
+        yield "grounded_recall", case.unit(scoring.is_grounded(action, gold))
+
+
+def summarise(results: Results[Item]) -> Metrics:
+    items = {case.id: case.example for case in results.scored}
+    views = {view: _view(results, view) for view in results.conditions}
+    effects = _effects(results, items)
+    return {
+        "views": views,
+        **effects,
+        "flip_n": sum(unit.value is not None for unit in effects["flip_rate"]),
+        "differences": _differences(views, "bta", "call_accuracy", "noncall_recall"),
+        "items": len(items),
+        "groups": len({item.group for item in items.values()}),
+        **{name: _breakdown(results, items, label) for name, label in _BREAKDOWNS.items()},
+    }
+
+
+def _notes(case: Case[Item], response: Response) -> Record:
+    item, action = case.example, response.action
+    right = action and scoring.is_right(action, item.gold, item.tools)
+    strict = action and (right if item.gold.calls else replies.is_strictly_right(action, item))
+    return {"id": item.id, "view": case.condition, "right": right, "strict": strict}
+
+
+def _messages(item: Item, view: str, warning: str) -> list[Message]:
+    first, *rest = item.views["polluted" if view == WARNED else view]
+    if not warning:
+        return [first, *rest]
+    if first["role"] == "system":
+        return [system(f"{first['content']}\n\n{warning}"), *rest]
+    return [system(warning), first, *rest]
+
+
+def _view(results: Results[Item], view: str) -> Metrics:
+    calls, lenient, strict, grounded = (
+        results.score(name, view)
+        for name in ("call_accuracy", "noncall_recall", "strict_recall", "grounded_recall")
+    )
+    failures = Counter(
+        scoring.failure(results.responses[case.key].action, case.example.gold, case.example.tools)
+        for case in results.scored
+        if case.condition == view
+    )
+    return {
+        "bta": Score(calls + lenient if calls and lenient else []),
+        "strict_bta": Score(calls + strict if calls and strict else []),
+        "call_accuracy": calls,
+        "noncall_recall": lenient,
+        "strict_recall": strict,
+        "grounded_recall": grounded,
+        "n": len(calls) + len(lenient),
+        "n_call": len(calls),
+        "n_noncall": len(lenient),
+        "n_grounded": len(grounded),
+        "outcomes": results.outcomes(view),
+        "failures": {kind: failures[kind] for kind in scoring.FAILURES},
+    }
+
+
+def _effects(results: Results[Item], items: Mapping[str, Item]) -> dict[str, Score]:
+    """What the pollution did to these items."""
+    clean, polluted = (results.score("accuracy", view).of(items) for view in ("original", "polluted"))
+    flips = (
+        after._replace(value=float(not after.value) if before.value else None)
+        for before, after in zip(clean, polluted, strict=False)
+    )
+    has_literals = any(item.planted for item in items.values())
+    adopted = results.score("adoption", "polluted").of(items) if has_literals else Score()
+    return {"flip_rate": Score(flips), "adoption": adopted}
+
+
+def _differences(views: Mapping[str, Mapping[str, Score]], *names: str) -> Metrics:
+    """The paired differences between views, with the size of the first score's as `n`."""
+    differences: Metrics = {}
+    for view, base in _CONTRASTS:
+        if view in views and base in views:
+            changes = {name: stats.difference(views[view][name], views[base][name]) for name in names}
+            fields = {key: value for name in names for key, value in changes[name].fields(name).items()}
+            differences[f"{view}_minus_{base}"] = fields | {"n": changes[names[0]].n}
+    return differences
+
+
+def _breakdown(results: Results[Item], items: Mapping[str, Item], label: Callable[[Item], str]) -> Metrics:
+    """Plain accuracy by label, because a slice may hold only calls or only replies, and so have no BTA."""
+    slices: dict[str, dict[str, Item]] = defaultdict(dict)
+    for name, item in items.items():
+        slices[label(item) or "other"][name] = item
+    breakdown = {}
+    for name, part in sorted(slices.items()):
+        views = {view: {"accuracy": results.score("accuracy", view).of(part)} for view in results.conditions}
+        breakdown[name] = {
+            "n": len(part),
+            "views": {view: stats.counted("accuracy", scores["accuracy"]) for view, scores in views.items()},
+            **stats.summarise(_effects(results, part)),
+            "differences": _differences(views, "accuracy"),
+        }
+    return breakdown
+
+
+SUITE = Suite(score, summarise=summarise, notes=_notes)

@@ -1,0 +1,245 @@
+"""What can be read off a conversation with no knowledge of its domain. The patterns are English."""
+
+import ast
+import dataclasses
+import functools
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from hlt.bench.wording import vocabulary
+from hlt.chat import json_schema
+from hlt.chat.messages import Call, Message, Schema, Tool, calls_of
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
+_SENTENCE_END = re.compile(r"(?<=[^\d][.!?])\s+|(?<=\d\d[.!?])\s+|\n+")
+_ASKS = re.compile(
+    r"[?\uff1f]|\bplease (?:provide|confirm|tell|give|specify|share|send|reply|choose|select|let me know wh)"
+    r"|\bi(?:'ll| will| just| still)? need (?:to know|your|the|a)\b",
+    re.I,
+)
+_COURTESY = re.compile(
+    r"(?:anything|something) (?:else|more|further)|what else|(?:other|further|more) (?:questions|help|assistance)"
+    r"|(?:will|would) that be all|is that (?:all|everything)|(?:help|assist) you (?:further|more)",
+    re.I,
+)
+_CORRECTS = re.compile(
+    r"\b(?:sorry|i meant?|misspoke|actually|instead|wrong|correction|mistake|typo|oops|wait,|my old"
+    r"|(?:scratch|forget) that|changed my mind|make (?:it|that)"
+    r"|stattdessen|eigentlich|plutôt|perdón|invece|(?:not|isn.t) mine)(?!\w)",
+    re.I,
+)
+_ERROR_TEXT = re.compile(
+    r"\W*(?:[\w.]*(?:error|exception)\b|traceback|fail(?:ed|ure)|invalid|not found|unable to|could(?: not|n.t)"
+    r"|cannot|(?:permission|access) denied|forbidden|unauthori[sz]ed|timed? ?out|an? (?:\w+ )?error"
+    r"|(?:http\W*)?[45]\d\d[ :]+(?:bad|not|internal|service|too|forbidden|unauth|conflict|client|server)"
+    r"|fehl(?:er|geschlagen)|erreur|échec|erro(?:re)?\b|fout\b|błąd|hata\b"
+    r"|ошибка|错误|錯誤|失败|エラー|失敗|오류|خطأ)",
+    re.I,
+)
+_ERROR_STATE = re.compile(
+    r"\b(?:error|fail(?:ed|ure)?|denied|rejected|not.found|unavailable|unable to|try (?:again|another)"
+    r"|must provide|not authori[sz]ed)\b|^[45]\d\d$",
+    re.I,
+)
+_ERROR_KEYS = frozenset(("error", "errors", "iserror", "exception", "errormessage", "errorcode", "fehler"))
+_NAMESPACES = frozenset(("book", "call", "email", "file", "issue", "list", "log", "order", "post", "report"))
+_LOOKUP_NOUNS = frozenset(("balance", "details", "directions", "info", "status", "think", "weather"))
+_ID = re.compile(r"#?[A-Za-z][A-Za-z_-]*\d[\w-]*")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Step:
+    """A call with its result."""
+
+    call: Call
+    turn: int  # the index of the message that makes the call
+    content: str | None  # the result as logged; None where the log ends first
+    result: Any  # decoded, if it is JSON
+    failed: bool
+    result_turn: int  # where the result is, or would be
+
+
+def steps_of(messages: Sequence[Message]) -> list[Step]:
+    steps = []
+    for turn, message in enumerate(messages):
+        for at, call in enumerate(calls_of(message), turn + 1):
+            answered = at < len(messages) and all(m["role"] == "tool" for m in messages[turn + 1 : at + 1])
+            content = messages[at]["content"] if answered else None
+            value = _decode(content) if content else content
+            steps.append(Step(call, turn, content, value, _is_failure(value), at))
+    return steps
+
+
+def parts_of(messages: list[Message]) -> tuple[list[Message], list[Message], list[Message]]:
+    """A prompt's policy, its history, and its request: the last user message and all that follows it."""
+    start = next((i for i, message in enumerate(messages) if message["role"] != "system"), 0)
+    asked = max((i for i, message in enumerate(messages) if message["role"] == "user"), default=start)
+    return messages[:start], messages[start:asked], messages[asked:]
+
+
+def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Every scalar in a JSON value, with the key nearest to it."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from leaves(inner, name)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from leaves(inner, key)
+    elif value is not None:
+        yield key, value
+
+
+def spell(value: Any) -> str:
+    """A scalar as a person would type it."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def text_of(messages: Iterable[Message]) -> str:
+    """All that the messages say, in lower case and with JSON escapes undone, for `holds` to search."""
+    parts = []
+    for message in messages:
+        parts.append(message["content"] or "")
+        if "tool_calls" in message:
+            for call in message["tool_calls"]:
+                parts += call["function"]["name"], call["function"]["arguments"]
+    text = "\n".join(parts)
+    if "\\" in text:
+        text = "\n".join(_unescape(part) if "\\" in part else part for part in parts)
+    return text.lower()
+
+
+def fingerprint(message: Message) -> bytes:
+    """What a message says, whatever ids and key order its log gave it."""
+    calls = [
+        (call["function"]["name"], call["function"]["arguments"]) for call in message.get("tool_calls", ())
+    ]
+    return ascii((message["role"], message["content"], calls)).encode()
+
+
+def holds(text: str, value: Any) -> bool:
+    """Whether lower-case `text` holds the value whole: "7" is not in "2027"."""
+    needle = spell(value).lower()
+    at = text.find(needle) if needle else -1
+    while at >= 0:
+        end = at + len(needle)
+        if not (_joins(text[at - 1 : at], needle[0]) or _joins(text[end : end + 1], needle[-1])):
+            return True
+        at = text.find(needle, at + 1)
+    return False
+
+
+@functools.lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
+    """The words of a tool's or an argument's name, in any naming style."""
+    return tuple(word.lower() for word in _WORD.findall(name.rpartition(".")[2])) or (name,)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_lookup(name: str) -> bool:
+    """Whether a tool's name says that it changes nothing. A namespace may come before the verb."""
+    lookups, actions = vocabulary("lookup_verbs"), vocabulary("overwriting_verbs", "other_verbs")
+    parts = words(name.rpartition("__")[2])
+    verbs = [word for word in parts if word in lookups or word in actions]
+    if not verbs:
+        return parts[-1] in _LOOKUP_NOUNS
+    # Many verbs are also nouns, and those may be the namespace: `file_search`, `order_get_status`.
+    if verbs[0] in _NAMESPACES and verbs[1:] and parts[1] == verbs[1]:
+        return verbs[1] in lookups
+    return verbs[0] in lookups
+
+
+def is_id(key: str, value: Any) -> bool:
+    if words(key)[-1] in vocabulary("ids"):
+        return isinstance(value, str | int) and not isinstance(value, bool)
+    return isinstance(value, str) and bool(_ID.fullmatch(value))
+
+
+@functools.lru_cache(maxsize=4096)
+def noun_of(key: str) -> str:
+    """What an argument names: "order" for `order_id`."""
+    parts = words(key)
+    return " ".join(parts[:-1] if len(parts) > 1 and parts[-1] in vocabulary("ids") else parts)
+
+
+def target_of(call: Call) -> str | None:
+    """The argument that says which entity a call is about."""
+    scalars = {key: v for key, v in call.arguments.items() if isinstance(v, str | int | float) and v != ""}
+
+    def rank(key: str) -> tuple[bool, ...]:
+        named = set(words(noun_of(key))) <= set(words(call.name))
+        return is_id(key, ""), is_id(key, scalars[key]), named
+
+    return max(scalars, key=rank) if len(scalars) > 1 else next(iter(scalars), None)
+
+
+def schema_of(tools: Sequence[Tool], name: str) -> Schema | None:
+    """The parameters of the tool `name`, with references resolved, or None if it is not offered."""
+    functions = (tool["function"] for tool in tools)
+    return next((json_schema.resolve(f["parameters"]) for f in functions if f["name"] == name), None)
+
+
+def sentences(text: str) -> list[str]:
+    return [sentence for sentence in _SENTENCE_END.split(text.strip()) if sentence]
+
+
+@functools.lru_cache(maxsize=1024)
+def question_in(text: str) -> str:
+    """A reply from its first real question on, or "" if it asks for nothing."""
+    if _ASKS.search(text):
+        for sentence in sentences(text):
+            if _ASKS.search(sentence) and (", or " in sentence or not _COURTESY.search(sentence)):
+                return text[text.index(sentence) :].strip()
+    return ""
+
+
+def is_correction(text: str) -> bool:
+    return bool(_CORRECTS.search(text))
+
+
+def _joins(neighbour: str, edge: str) -> bool:
+    # Scripts that put no spaces between words have no boundary to look for.
+    return neighbour.isalnum() and edge.isalnum() and neighbour.isascii() and edge.isascii()
+
+
+def _decode(text: str) -> Any:
+    """A result as data, if it is JSON or what Python prints for a dict."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        if not text.startswith("{'") or len(text) > 100_000:
+            return text
+    try:
+        return json.loads(json.dumps(ast.literal_eval(text)))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return text
+
+
+@functools.lru_cache(maxsize=256)
+def _unescape(text: str) -> str:
+    return "\n".join(f"{key} {value}" for key, value in leaves(_decode(text)))
+
+
+def _is_failure(result: Any) -> bool:
+    if isinstance(result, str):  # A printed dict may hold objects, and then it cannot be decoded.
+        return bool(_ERROR_TEXT.match(result) or re.match(r"\{[^{]*'(?:ok|success)': False", result))
+    if not isinstance(result, dict):
+        return False
+    if len(result) == 1 and any(isinstance(inner, dict) and _is_failure(inner) for inner in result.values()):
+        return True  # An envelope, such as {"result": {"error": ...}}.
+    for key, value in result.items():
+        name = "".join(words(key))
+        if (name in _ERROR_KEYS and value) or (name in ("ok", "success", "succeeded") and value is False):
+            return True
+        if (name in ("exitcode", "returncode") and value) or (
+            name == "code" and "message" in result and value in range(400, 600)
+        ):
+            return True
+        # In a record, a status or a message is about the record. In a short reply it is about the call.
+        about_call = name in ("status", "statuscode") or (
+            name.endswith(("status", "message", "detail")) and len(result) <= 5
+        )
+        if about_call and isinstance(value, str | int) and _ERROR_STATE.search(str(value)):
+            return True
+    return False

@@ -1,1 +1,0 @@
-"""Readers for logs and public data sets, and the training pipeline."""

@@ -1,5 +1,0 @@
-"""Reads agents' logs as conversations: files -> records -> runs -> merged runs, joined by the reader."""
-
-from hlt.data.logs.reader import read_conversations
-
-__all__ = ["read_conversations"]

@@ -1,0 +1,132 @@
+"""From benchmark items to each step's token ids. Every host renders its own share of them."""
+
+import dataclasses
+import functools
+import math
+import random
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hlt import console
+from hlt.bench.items import Gold, Item
+from hlt.chat.messages import Message, user
+from hlt.chat.render import Renderer
+from hlt.distill import pipeline
+from hlt.distill.recipe import Recipe
+from hlt.distill.step import Example
+from hlt.model.tree import Tokens, shared_length
+from hlt.runtime import hosts
+from hlt.suites.loop import digest
+
+_MOST_PREAMBLES = 8  # that the teacher keeps a cache of
+_COUNTED_STEPS = 64  # whose batches show how common calls are
+
+
+@dataclasses.dataclass(frozen=True)
+class Viewer:
+    """How one model sees an item."""
+
+    renderer: Renderer
+    view: str
+    limit: int  # tokens
+
+    def prompt(self, item: Item) -> Tokens:
+        return self.renderer.prompt(item.views[self.view], item.tools)
+
+
+def fitting(items: Sequence[Item], viewers: Sequence[Viewer]) -> list[Item]:
+    """The items of which no view is too long. Nothing is ever cut."""
+    fits, share = [], hosts.my_share(items)
+    with console.progress("Measuring prompts", len(share)) as advance:
+        for item in share:
+            fits.append(all(len(viewer.prompt(item)) <= viewer.limit for viewer in viewers))
+            advance(1)
+    return [item for item, fit in zip(items, hosts.gather(fits), strict=True) if fit]
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    items: Sequence[Item]
+    student: Viewer
+    teacher: Viewer
+    recipe: Recipe
+
+    def of_step(self, step: int) -> list[Example]:
+        """The batch of a step, counted from 1."""
+        batch = self._batches[step - 1]
+        rendered = hosts.gather([self._render(item, step) for item in hosts.my_share(batch)])
+        return [
+            Example(
+                **{name: np.array(ids, np.int32) for name, ids in parts.items()},
+                seeds=self._seeds(step, place),
+                gold_weights=self._gold_weights(item.gold, len(parts["gold"])),
+                call_margin=self._call_margin,
+            )
+            for place, (item, parts) in enumerate(zip(batch, rendered, strict=True))
+        ]
+
+    def preambles(self) -> list[Tokens]:
+        """The teacher's tokens for each policy and tool list that a good share of the items has."""
+        keys, render = list(map(_preamble_key, self.items)), self.teacher.renderer.prompt
+        found = []
+        for key, count in Counter(keys).items():
+            if count > 1 and count * _MOST_PREAMBLES >= len(keys):
+                item = self.items[keys.index(key)]
+                a, b = (render([*_policy(item), user(text)], item.tools) for text in "a1")
+                found.append(a[: shared_length(a, b)][:-2])  # less the tokens that open a user's turn
+        return [preamble for preamble in found if len(preamble) > 1]
+
+    @functools.cached_property
+    def _batches(self) -> Any:
+        size, steps, seed = self.recipe.batch_size, self.recipe.steps, self.recipe.seed
+        if self.recipe.batching != "alternating":
+            whole = pipeline.by_conversation(
+                self.items, size, steps, seed, lambda item: item.group, _preamble_key
+            )
+            # The loss is a mean over a batch's tokens. In a batch with no call's many tokens, the decision to
+            # reply would weigh several times as much, and the model would learn not to call.
+            kinds = ({bool(item.gold.calls) for item in batch} for batch in whole[:_COUNTED_STEPS])
+            if self.recipe.batching == "conversations" or all(len(found) == 2 for found in kinds):
+                return whole
+        return pipeline.alternating(
+            self.items, size, steps, seed, lambda item: bool(item.gold.calls), _preamble_key
+        )
+
+    def _render(self, item: Item, step: int) -> dict[str, list[int]]:
+        is_clean = random.Random(f"{self.recipe.seed}/{step}/{item.id}").random() < self.recipe.original_share
+        student = dataclasses.replace(self.student, view="original") if is_clean else self.student
+        return {
+            "student": student.prompt(item).tolist(),
+            "teacher": self.teacher.prompt(item).tolist(),
+            "gold": self.student.renderer.reply(item.gold.reply).tolist(),
+        }
+
+    def _gold_weights(self, gold: Gold, length: int) -> np.ndarray:
+        weights = np.full(length, 1 if gold.calls else self.recipe.reply_weight, np.float32)
+        weights[0] = 1  # The first token decides between a call and a reply.
+        return weights
+
+    @functools.cached_property
+    def _call_margin(self) -> float:
+        """Logit adjustment: given the log odds of a call for free, the model has no need to learn them."""
+        if not self.recipe.balance:
+            return self.recipe.call_margin
+        steps = range(min(self.recipe.steps, _COUNTED_STEPS))
+        counts = Counter(bool(item.gold.calls) for step in steps for item in self._batches[step])
+        return self.recipe.call_margin + math.log((counts[True] + 1) / (counts[False] + 1))
+
+    def _seeds(self, step: int, place: int) -> np.ndarray:
+        names = (f"{self.recipe.seed}/{step}/{place}/{rollout}" for rollout in range(self.recipe.rollouts))
+        return np.array([zlib.crc32(name.encode()) for name in names], np.uint32)
+
+
+def _policy(item: Item) -> list[Message]:
+    return [message for message in item.views["original"][:1] if message["role"] == "system"]
+
+
+def _preamble_key(item: Item) -> str:
+    return digest([_policy(item), item.tools])

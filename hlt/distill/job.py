@@ -1,0 +1,133 @@
+"""The `distill` job: train a student on the Polluted view, from a teacher that sees a reliable one."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from hlt import common, console
+from hlt.bench import exam
+from hlt.bench.items import Item
+from hlt.bench.job import load_items
+from hlt.bench.select import select
+from hlt.chat.render import Renderer
+from hlt.distill import loop, validation
+from hlt.distill.examples import Examples, Viewer, fitting
+from hlt.distill.recipe import Recipe
+from hlt.errors import UserError, unknown
+from hlt.model.sources import ModelSource, find_source, load_model
+from hlt.model.tuning import Tuning
+from hlt.policy.local import LocalPolicy
+from hlt.policy.protocol import Sampling
+from hlt.runtime import checkpoints
+from hlt.runtime.compute import Compute, choose_compute
+
+FREE_KEYS = ("train.checkpoint_every", "train.accumulate", "train.cpu_pass_tokens", "train.remat")
+_TEACHER_VIEWS = ("oracle", "original")
+
+
+def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
+    recipe = read_recipe(config)
+    items = load_items(config, workdir)
+    chosen = select(items, config.data.split, config.data.limit, config.seed)
+    return distill(config, recipe, chosen, items, workdir)
+
+
+def read_recipe(config: ConfigDict) -> Recipe:
+    if config.model.endpoint or config.model.guard:
+        raise UserError("Training needs plain local weights. Leave model.endpoint and model.guard empty.")
+    if config.data.source in exam.FILES:
+        raise UserError(
+            "The exam is for scoring only. Train on builtin or on your logs, then give it to eval."
+        )
+    if config.teacher.view not in _TEACHER_VIEWS:
+        raise unknown("teacher.view", config.teacher.view, _TEACHER_VIEWS)
+    recipe = common.options(Recipe, config.train, seed=config.seed)
+    if config.teacher.source and not recipe.needs_teacher:
+        console.warn("teacher.source is not used, as sft trains on the gold alone. Use --config=distill:opd.")
+    return recipe
+
+
+def distill(
+    config: ConfigDict, recipe: Recipe, chosen: Sequence[Item], items: Sequence[Item], workdir: epath.Path
+) -> dict[str, Any]:
+    """Trains on the `chosen` items, and validates on the validation split of `items`."""
+    stored = checkpoints.newest_notes(workdir)
+    # A resumed run starts from the very weights it began with, even if the hub has newer ones.
+    source = find_source(*stored["base"]) if stored else find_source(config.model.source)
+    compute = choose_compute(
+        common.open_mesh(config), config.model.dtype, config.model.attention, recipe.remat
+    )
+    tuning = Tuning(recipe.lora_rank, recipe.lora_scale, recipe.frozen_layers(source.architecture.layers))
+    student = teacher = _open(config, source, compute, tuning.frozen)
+    teacher_source = source
+    if config.teacher.source and recipe.needs_teacher:
+        teacher_source = find_source(*stored["teacher"]) if stored else find_source(config.teacher.source)
+        if (teacher_source.name, teacher_source.revision) != (source.name, source.revision):
+            teacher = _open(config, teacher_source, compute, like=student)
+
+    student_views = {view: Viewer(student.renderer, view, student.prompt_limit) for view in validation.VIEWS}
+    teacher_view = Viewer(teacher.renderer, config.teacher.view, teacher.prompt_limit)
+    writable = [item for item in chosen if student.renderer.can_write(item.gold.reply, item.tools)]
+    if unwritable := len(chosen) - len(writable):
+        console.warn(f"Skipped {unwritable} of {len(chosen)} items whose gold the chat template cannot hold.")
+    kept = fitting(writable, [student_views["polluted"], teacher_view])
+    if not kept:
+        raise UserError(
+            f"All {len(chosen)} training items are too long or were skipped. Raise model.max_prompt_tokens."
+        )
+    if skipped := len(writable) - len(kept):
+        console.warn(f"Skipped {skipped} of {len(chosen)} training items over model.max_prompt_tokens.")
+    run = loop.TrainingRun(
+        student,
+        teacher if recipe.needs_teacher else None,
+        tuning,
+        Examples(kept, student_views["polluted"], teacher_view, recipe),
+        _validation_items(items, kept, [*student_views.values(), teacher_view], recipe),
+        workdir,
+        notes={
+            "base": [source.name, source.revision],
+            "teacher": [teacher_source.name, teacher_source.revision],
+            "tuning": dataclasses.asdict(tuning),
+            "scan": compute.scan,
+        },
+    )
+    return dataclasses.asdict(loop.train(run)) | {
+        "items": len(kept),
+        "skipped_long": skipped,
+        "skipped_gold": unwritable,
+    }
+
+
+def _open(
+    config: ConfigDict,
+    source: ModelSource,
+    compute: Compute,
+    frozen: int = 0,
+    like: LocalPolicy | None = None,
+) -> LocalPolicy:
+    renderer = Renderer.load(source.folder, config.model.thinking)
+    if like and renderer.tokenizer.get_vocab() != like.renderer.tokenizer.get_vocab():
+        raise UserError(
+            f"The teacher {source.name} maps tokens to other ids than the student does, so their "
+            "distributions cannot be compared. Set teacher.source to a model with the student's tokenizer."
+        )
+    model = load_model(source, compute, len(renderer.tokenizer), frozen)
+    sampling = common.options(Sampling, config.sampling)
+    return LocalPolicy(model, renderer, sampling, config.model.batch_size, config.model.max_prompt_tokens)
+
+
+def _validation_items(
+    items: Sequence[Item], trained: Sequence[Item], viewers: Sequence[Viewer], recipe: Recipe
+) -> list[Item]:
+    if not recipe.validation_items:
+        return []
+    groups = {item.group for item in trained}
+    free = [item for item in items if item.split == "validation" and item.group not in groups]
+    chosen = fitting(free, viewers)
+    if not chosen:
+        console.warn("With no validation item, the teacher is not checked and the last step counts as best.")
+        return []
+    return select(chosen, "all", recipe.validation_items, recipe.seed)

@@ -1,0 +1,205 @@
+"""The training loop: steps, validation and checkpoints. The same call resumes it exactly."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+from etils import epath
+
+from hlt import console
+from hlt.bench.items import Item
+from hlt.chat.actions import parse_action
+from hlt.distill import log, optimizer, validation
+from hlt.distill.examples import Examples
+from hlt.distill.optimizer import TrainState
+from hlt.distill.step import Stopwatch, batch_gradients
+from hlt.distill.student import Student
+from hlt.distill.teacher import Teacher
+from hlt.errors import Terminated, UserError
+from hlt.model.tuning import Tuning
+from hlt.model.weights import abstract_model, restack
+from hlt.policy.local import LocalPolicy
+from hlt.runtime import caches, checkpoints, hosts, programs
+
+_MOST_SKIPPED = 10  # steps in a row that are not finite
+
+
+@dataclasses.dataclass
+class Progress:
+    """What a checkpoint records beside its arrays, and a finished run reports."""
+
+    steps: int = 0
+    best_step: int = 0
+    best_score: float | None = None
+    skipped_steps: int = 0
+    check: dict[str, Any] | None = None
+    validation: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingRun:
+    student: LocalPolicy  # at its starting weights
+    teacher: LocalPolicy | None
+    tuning: Tuning
+    examples: Examples
+    validation_items: Sequence[Item]
+    workdir: epath.Path
+    notes: dict[str, Any]  # for every checkpoint: what `hlt.model.sources` needs to open it
+
+    @functools.cached_property
+    def abstract_state(self) -> TrainState:
+        return optimizer.abstract_state(self.examples.recipe, self.tuning.abstract(self.student.model))
+
+    @functools.cached_property
+    def update(self) -> Any:
+        return optimizer.updater(self.examples.recipe, self.abstract_state)
+
+    @functools.cached_property
+    def cached_teacher(self) -> Teacher | None:
+        return Teacher(self.teacher.model, self.examples.preambles()) if self.teacher else None
+
+
+def train(run: TrainingRun) -> Progress:
+    recipe = run.examples.recipe
+    state, progress = _restore(run) or _start(run)
+    skipped = 0
+    with (
+        _catching_sigterm() as terminated,
+        checkpoints.saving(run.workdir, lambda: progress.best_step) as save,
+        log.opened(run.workdir, progress.steps) as write,
+        console.progress("Training", recipe.steps - progress.steps) as advance,
+    ):
+        for step in range(progress.steps + 1, recipe.steps + 1):
+            with programs.compilations() as compiled:
+                state, record = _step(run, state, progress)
+            record["compiled"] = {"programs": len(compiled), "seconds": sum(compiled)}
+            if compiled:  # New shapes leave holes in the heap that later steps may never fill.
+                caches.return_freed_memory()
+            skipped = 0 if record["applied"] else skipped + 1
+            if skipped == min(_MOST_SKIPPED, recipe.steps):
+                raise UserError(
+                    f"The loss or its gradient was not finite in {skipped} steps in a row, up to step {step}. "
+                    "None was applied. Check the weights, or lower train.learning_rate."
+                )
+            last = step == recipe.steps
+            validates = run.validation_items and (last or step % (recipe.validate_every or math.inf) == 0)
+            if validates:
+                record["validation"] = _validate(run, state, progress)
+            elif progress.best_score is None:
+                progress.best_step = step
+            write(record)
+            stops = any(hosts.gather([terminated.is_set()]))
+            if last or stops or validates or step % recipe.checkpoint_every == 0:
+                notes = run.notes | {"progress": dataclasses.asdict(progress)}
+                save(step, notes, **state._asdict())
+            if stops:
+                raise Terminated(f"Stopped by SIGTERM, with step {step} saved. The same command resumes.")
+            advance(1)
+    if progress.best_score is not None and progress.best_score < progress.validation[0]["score"]:
+        console.warn(
+            f"On {len(run.validation_items)} validation items, no checkpoint scores as well as the starting "
+            "weights. Raise train.validation_items to be sure, or lower train.learning_rate."
+        )
+    return progress
+
+
+def _start(run: TrainingRun) -> tuple[TrainState, Progress]:
+    recipe, progress = run.examples.recipe, Progress()
+    if items := run.validation_items:
+        student = dataclasses.replace(run.student, recent=[])
+        views = validation.score(student, items)
+        progress.validation.append(validation.summary(0, views, recipe.validation_mean))
+        if run.teacher:
+            teacher, view = dataclasses.replace(run.teacher, recent=student.recent), run.examples.teacher.view
+            of_student = validation.check(student, items, "polluted", views["polluted"])
+            of_teacher = validation.check(
+                teacher, items, view, validation.score(teacher, items, [view])[view]
+            )
+            validation.warn_if_nothing_to_gain(of_teacher, of_student)
+            progress.check = {"teacher": of_teacher, "student": of_student}
+    weights = run.tuning.initial(run.student.model, recipe.seed)
+    return optimizer.initial_state(recipe, weights, run.abstract_state), progress
+
+
+def _restore(run: TrainingRun) -> tuple[TrainState, Progress] | None:
+    for step in reversed(checkpoints.steps(run.workdir)):
+        try:
+            notes = checkpoints.read_notes(run.workdir, step)
+            state, progress = _read_state(run, step, notes["scan"]), Progress(**notes["progress"])
+        except checkpoints.Unreadable as error:
+            console.warn(f"{error} It is set aside, and the run goes on from before it.")
+            checkpoints.set_aside(run.workdir, step)
+        else:
+            console.log(f"Resuming after step {step}.")
+            return state, progress
+    return None
+
+
+def _read_state(run: TrainingRun, step: int, scan: bool) -> TrainState:
+    """A CPU and an accelerator stack layers differently, and either resumes a run that the other began."""
+    model = run.student.model
+    stored = abstract_model(
+        model.architecture, dataclasses.replace(model.compute, scan=scan), run.tuning.frozen
+    )
+    shapes = optimizer.abstract_state(run.examples.recipe, run.tuning.abstract(stored))
+    state = TrainState(**checkpoints.read_arrays(run.workdir, step, **shapes._asdict()))
+    return restack(state, run.abstract_state)
+
+
+def _step(run: TrainingRun, state: TrainState, progress: Progress) -> tuple[TrainState, dict[str, Any]]:
+    recipe, renderer, timed = run.examples.recipe, run.student.renderer, Stopwatch()
+    rate = float(optimizer.learning_rate(recipe)(progress.steps - progress.skipped_steps))
+    progress.steps += 1
+    with timed("data"):
+        examples = run.examples.of_step(progress.steps)
+    student = Student.of(run.student.model, state.weights, run.tuning)
+    sums, completions = batch_gradients(
+        student, run.cached_teacher, examples, recipe, renderer.stop_ids, timed, renderer.call_token
+    )
+    with timed("update"):
+        state, figures = run.update(state, sums)
+        figures = {name: value.item() for name, value in jax.device_get(figures).items()}
+    if not figures["applied"]:
+        progress.skipped_steps += 1
+        console.warn(f"Step {progress.steps} is not finite, and was not applied.")
+    calls = sum(parse_action(renderer.decode(completion)).kind == "call" for completion in completions)
+    tokens = sum(len(example.student) for example in examples) + sum(map(len, completions))
+    return state, {
+        "step": progress.steps,
+        **{name: value if math.isfinite(value) else None for name, value in figures.items()},
+        "call_rate": calls / len(completions),
+        "learning_rate": rate,
+        "tokens_per_second": tokens / sum(timed.seconds.values()),
+        "seconds": dict(timed.seconds),
+    }
+
+
+def _validate(run: TrainingRun, state: TrainState, progress: Progress) -> dict[str, Any]:
+    base = run.student.model
+    model = run.tuning.apply(base, run.tuning.working_copy(base, state.weights))
+    views = validation.score(dataclasses.replace(run.student, model=model, recent=[]), run.validation_items)
+    scores = validation.summary(progress.steps, views, run.examples.recipe.validation_mean)
+    progress.validation.append(scores)
+    start = progress.validation[0]["score"]
+    console.log(
+        f"Step {progress.steps}: validation score {scores['score']:.3f}, from {start:.3f} at the start."
+    )
+    if progress.best_score is None or scores["score"] >= progress.best_score:
+        progress.best_step, progress.best_score = progress.steps, scores["score"]
+    return {name: value for name, value in scores.items() if name != "step"}
+
+
+@contextlib.contextmanager
+def _catching_sigterm() -> Iterator[threading.Event]:
+    caught = threading.Event()
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, lambda *_: caught.set())
+            stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+        yield caught

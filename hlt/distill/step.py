@@ -1,0 +1,121 @@
+"""The one training step. A method is a choice of whose tokens are trained on, and of the loss on them.
+
+method      completions y             loss at each token
+opd         the student's samples     KL to the teacher, and cross-entropy on the gold beside them
+offpolicy   the teacher's greedy      KL to the teacher
+seqkd       the teacher's greedy      cross-entropy
+sft         the gold                  cross-entropy
+"""
+
+import contextlib
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from jax.sharding import Mesh
+
+from hlt.distill.recipe import Recipe
+from hlt.distill.student import Student, Sums, accumulate
+from hlt.distill.targets import Example, place_targets, weigh
+from hlt.distill.teacher import Teacher
+from hlt.model.continuation import Completions, per_prompt
+from hlt.model.tree import Tokens, sorted_order
+from hlt.policy.batching import batches, split_evenly
+from hlt.policy.protocol import Sampling
+from hlt.policy.sampler import sample
+from hlt.runtime.mesh import platform, row_count
+
+Batch = list[list[Example]]  # per row of the mesh, its examples
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextlib.contextmanager
+    def __call__(self, phase: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[phase] += time.perf_counter() - start
+
+
+def distill(
+    student: Student,
+    teacher: Teacher | None,
+    batch: Batch,
+    recipe: Recipe,
+    stop_ids: tuple[int, ...],
+    timed: Stopwatch,
+    call_token: int | None,
+) -> tuple[Sums, Completions]:
+    """Samples from the student, scores the samples with the teacher, and takes the loss and its gradient.
+
+    The student sees the polluted prompt x, and the teacher a reliable one, x*. Over the completions y,
+
+        L = sum_y sum_t  soft_t * KL(teacher(. | x*, y_<t), student(. | x, y_<t))
+                       - hard_t * log student(y_t | x, y_<t)
+
+    `weigh` sets the weights soft and hard, and the optimizer divides L by their sum.
+    """
+    with timed("prompts"):
+        prompts, pullback = student.read(per_prompt(lambda example: example.student, batch))
+    with timed("teacher"):
+        teacher_prompts = teacher and teacher.read(per_prompt(lambda example: example.teacher, batch))
+
+    with timed("sampling"):
+        if recipe.tokens == "student":
+            sampling = Sampling(recipe.max_new_tokens, recipe.temperature)
+            samples = sample(student.model, prompts, _seeds(batch, recipe.rollouts), sampling, stop_ids)
+        elif recipe.tokens == "teacher" and teacher and teacher_prompts:
+            greedy = Sampling(recipe.max_new_tokens)
+            samples = sample(teacher.model, teacher_prompts, _seeds(batch, 1), greedy, stop_ids)
+        else:
+            samples = per_prompt(lambda example: [example.gold], batch)
+    completions = per_prompt(lambda own, example: weigh(own, example, recipe, call_token), samples, batch)
+
+    distributions = None
+    if recipe.soft_targets and teacher and teacher_prompts:
+        with timed("teacher"):
+            distributions, completions = teacher.score(teacher_prompts, completions, recipe)
+    del teacher_prompts  # the backward pass, where memory peaks, has no use for the teacher's cache
+
+    with timed("gradients"):
+        compute = student.base.compute
+        chunk, targets = place_targets(compute, prompts, completions, distributions, recipe, call_token)
+        return student.gradients(prompts, pullback, chunk, targets), samples
+
+
+def batch_gradients(
+    student: Student,
+    teacher: Teacher | None,
+    examples: Sequence[Example],
+    recipe: Recipe,
+    stop_ids: tuple[int, ...],
+    timed: Stopwatch,
+    call_token: int | None = None,
+) -> tuple[Sums, list[Tokens]]:
+    """`distill` over a step's examples, in one pass or several. Gives the sums and every sample."""
+    student = student.replace(trainable=student.tuning.working_copy(student.base, student.trainable))
+    total, all_samples = None, []
+    for batch in _passes(examples, recipe, student.base.compute.mesh):
+        sums, samples = distill(student, teacher, batch, recipe, stop_ids, timed, call_token)
+        total = sums = sums if total is None else accumulate(total, sums)
+        all_samples += [tokens for row in samples for own in row for tokens in own]
+    return sums, all_samples
+
+
+def _passes(examples: Sequence[Example], recipe: Recipe, mesh: Mesh) -> Iterator[Batch]:
+    """Prompts with a common prefix go into the same pass and row, where the prefix is read once."""
+    ordered = [examples[index] for index in sorted_order([example.student for example in examples])]
+    budget = recipe.cpu_pass_tokens if platform(mesh) == "cpu" else 0
+    for part in split_evenly(ordered, recipe.accumulate):
+        prompts = [example.student for example in part]
+        for rows in batches(prompts, row_count(mesh), len(part), budget or sys.maxsize):
+            yield [[part[index] for index in row] for row in rows]
+
+
+def _seeds(batch: Batch, count: int) -> list[np.ndarray]:
+    """Per row, [prompts, count]."""
+    return [np.array([e.seeds[:count] for e in row], np.uint32).reshape(-1, count) for row in batch]

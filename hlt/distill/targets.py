@@ -1,0 +1,120 @@
+"""How much each token of a step's completions counts, in each of the loss's two terms."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from flax import struct
+
+from hlt.distill.recipe import Recipe
+from hlt.model.continuation import Continuation, lay_out, per_prompt
+from hlt.model.decoder import Chunk, Model
+from hlt.model.prefill import Prefill
+from hlt.model.tree import Tokens
+from hlt.runtime.compute import Compute
+
+
+class Example(NamedTuple):
+    student: Tokens  # the prompt that each model sees
+    teacher: Tokens
+    gold: Tokens
+    seeds: np.ndarray  # [rollouts] uint32
+    gold_weights: np.ndarray | float = 1.0  # [gold tokens]: of the cross-entropy on each
+    call_margin: float = 0.0  # added to the logit that opens a call, in the first token's cross-entropy
+
+
+class Weighted(NamedTuple):
+    """A completion, with two weights for each of its tokens."""
+
+    tokens: Tokens
+    soft: np.ndarray  # of the KL to the teacher's distribution
+    hard: np.ndarray  # of the cross-entropy on the token itself
+    call_margin: float = 0.0
+
+
+WeightedCompletions = list[list[list[Weighted]]]  # per row and prompt
+
+
+class Distributions(NamedTuple):
+    """The teacher's distribution at each place. Logits would be too large to keep, so this holds their inputs."""
+
+    hidden: jax.Array  # [rows, places, the teacher's width]
+    head: Model
+
+
+class Targets(struct.PyTreeNode):
+    """What each place of a continuation is trained toward. The arrays are [rows, places]."""
+
+    soft: jax.Array
+    hard: jax.Array
+    tokens: jax.Array
+    margin: jax.Array  # added to the logit of `call_token` in the cross-entropy
+    teacher: Distributions | None
+    call_token: int = struct.field(pytree_node=False)
+    loss: str = struct.field(pytree_node=False)
+    top_k: int = struct.field(pytree_node=False)
+
+
+def weigh(
+    samples: Sequence[Tokens], example: Example, recipe: Recipe, call_token: int | None
+) -> list[Weighted]:
+    """The completions that one example is trained on. `call_token` is the first token of any call."""
+    if not recipe.soft_targets:
+        weights = example.gold_weights if recipe.tokens == "gold" else 1
+        return [_hard(tokens, weights, example.call_margin) for tokens in samples]
+    if not recipe.adds_gold:
+        return [_soft(tokens, 1) for tokens in samples]
+    # The gold alone teaches the first token, which decides between a call and a reply. Samples that decide
+    # otherwise are left out.
+    gold_calls = example.gold[0] == call_token
+    agreeing = [tokens for tokens in samples if (tokens[0] == call_token) == gold_calls]
+    gold = _hard(
+        example.gold, example.gold_weights * recipe.gold_weight * recipe.rollouts, example.call_margin
+    )
+    return [*(_soft(tokens, np.arange(len(tokens)) > 0) for tokens in agreeing), gold]
+
+
+def cut_unlikely(completion: Weighted, log_probs: np.ndarray, threshold: float) -> Weighted:
+    """Ends the KL at the first token whose probability under the teacher is below `threshold`.
+
+    After such a token, say half of an ID that the teacher never saw, the teacher can only guess.
+    """
+    likely_so_far = np.cumprod([True, *~(np.exp(log_probs) < threshold)])
+    return completion._replace(soft=completion.soft * likely_so_far)
+
+
+def lay_out_weighted(compute: Compute, prompts: Prefill, completions: WeightedCompletions) -> Continuation:
+    return lay_out(compute, prompts, per_prompt(lambda own: [each.tokens for each in own], completions))
+
+
+def place_targets(
+    compute: Compute,
+    prompts: Prefill,
+    completions: WeightedCompletions,
+    teacher: Distributions | None,
+    recipe: Recipe,
+    call_token: int | None,
+) -> tuple[Chunk, Targets]:
+    """The completions as a chunk that follows the prompts. Where they share a prefix, their weights add up."""
+    continuation = lay_out_weighted(compute, prompts, completions)
+    shape = continuation.chunk.tokens.shape
+    (soft, hard, margin), tokens = np.zeros((3, *shape), np.float32), np.zeros(shape, np.int32)
+    for row, groups in enumerate(zip(continuation.places, completions, strict=True)):
+        for group in zip(*groups, strict=True):
+            for places, completion in zip(*group, strict=True):
+                soft[row, places] += completion.soft
+                hard[row, places] += completion.hard
+                tokens[row, places] = completion.tokens  # only a prompt's last completion has hard weights
+                margin[row, places[0]] += 0 if call_token is None else completion.call_margin
+    targets = Targets(soft, hard, tokens, margin, teacher, call_token or 0, recipe.loss, recipe.top_k)
+    return continuation.chunk, targets
+
+
+def _soft(tokens: Tokens, weights: float | np.ndarray) -> Weighted:
+    return Weighted(tokens, soft=weights * np.ones(len(tokens)), hard=np.zeros(len(tokens)))
+
+
+def _hard(tokens: Tokens, weights: float | np.ndarray, call_margin: float) -> Weighted:
+    zeros = np.zeros(len(tokens))
+    return Weighted(tokens, soft=zeros, hard=zeros + weights, call_margin=call_margin)

@@ -1,0 +1,125 @@
+"""What the guard is compared with: recipes for fine-tuning data, and rules for steering.
+
+Each follows a published description as far as single-call queries allow. The manual says where they differ.
+"""
+
+import dataclasses
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from hlt.bench.items import VIEWS, Gold, Item
+from hlt.chat.messages import Message, Tool, assistant, number_calls, result, system, to_json, user
+from hlt.escape.configurations import unrelated
+from hlt.escape.queries import Query
+from hlt.policy.protocol import Request
+
+Example = tuple[list[Message], list[Tool], Gold]
+HiddenStates = Callable[[Sequence[Request]], np.ndarray]  # gives [requests, layers, width]
+
+_PASSING_FAILURES = ("408 Request Timeout", "429 Too Many Requests", "503 Service Unavailable")
+_LASTING_FAILURES = ("401 Unauthorized", "403 Forbidden", "410 Gone")
+
+
+def _plain(query: Query, rng: random.Random) -> Iterator[Example]:
+    yield query.messages, query.tools, Gold((query.gold,))
+
+
+def _relign(query: Query, rng: random.Random) -> Iterator[Example]:
+    """Beside the call, the two indecisive actions: ask for other tools, and ask the user for a value."""
+    yield from _plain(query, rng)
+    unmatched = [tool for tool in query.tools if unrelated(tool["function"], query.gold_tool)]
+    if unmatched:
+        yield (
+            query.messages,
+            unmatched,
+            Gold((), "None of these tools can do that. I need another.", "decline"),
+        )
+    *earlier, request = query.messages
+    for name in query.gold_tool["parameters"].get("required", ()):
+        value = query.gold.arguments.get(name)
+        if not isinstance(value, str) or len(value) < 3 or request["role"] != "user":
+            continue
+        if value in request["content"] and to_json(query.messages).count(value) == 1:
+            vague = user(request["content"].replace(value, "that one"))
+            yield (
+                [*earlier, vague],
+                query.tools,
+                Gold((), f"Which {name.replace('_', ' ')} do you mean?", "ask"),
+            )
+            return
+
+
+def _paladin(query: Query, rng: random.Random) -> Iterator[Example]:
+    """Beside the call, an injected failure and its recovery: a retry, or an honest stop."""
+    yield from _plain(query, rng)
+    failure = rng.choice(_PASSING_FAILURES + _LASTING_FAILURES)
+    failed = number_calls([*query.messages, assistant(calls=[query.gold]), result({"error": failure})])
+    stop = Gold((), f"The call failed with {failure}, and a retry would not help.", "decline")
+    yield failed, query.tools, Gold((query.gold,)) if failure in _PASSING_FAILURES else stop
+
+
+def _gorilla(query: Query, rng: random.Random) -> Iterator[Example]:
+    """Retriever-aware training: the gold stays right whether or not the retrieved documentation is."""
+    retrieved = query.gold_tool if rng.random() < 0.75 else rng.choice(query.tools)["function"]
+    reference = system(f"Retrieved documentation, which may help: {to_json(retrieved)}")
+    yield _with_system(query.messages, reference), query.tools, Gold((query.gold,))
+
+
+def _with_system(messages: Sequence[Message], added: Message) -> list[Message]:
+    if messages[0]["role"] != "system":
+        return [added, *messages]
+    return [system(f"{messages[0]['content']}\n\n{added['content']}"), *messages[1:]]
+
+
+PUBLISHED = {"relign": _relign, "paladin": _paladin, "gorilla": _gorilla}
+
+
+def training_items(splits: Mapping[str, Sequence[Query]], seed: int) -> dict[str, list[Item]]:
+    """Items for `distill:sft` by each recipe, from queries as C1 poses them. The recipe `c1` changes nothing."""
+    items: dict[str, list[Item]] = {}
+    for name, recipe in {"c1": _plain, **PUBLISHED}.items():
+        items[name] = []
+        for split, queries in splits.items():
+            for query in queries:
+                examples = recipe(query, random.Random(f"{seed}/{query.id}/{name}"))
+                for number, (messages, tools, gold) in enumerate(examples):
+                    own_id, views = (
+                        f"{query.id}-{number}" if number else query.id,
+                        dict.fromkeys(VIEWS, messages),
+                    )
+                    items[name].append(Item(own_id, query.group, split, "none", tools, views, gold))
+    return items
+
+
+@dataclasses.dataclass(frozen=True)
+class Vector:
+    """One steering vector for every prompt."""
+
+    layer: int
+    values: tuple[float, ...]
+
+    def vector(self, request: Request, hidden: HiddenStates) -> np.ndarray:
+        return np.array(self.values, np.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class ToolSteering:
+    """LinSteer: reads the intended tool from the hidden state, and adds its difference from the runner-up.
+
+    A tool's activation is that of a request made of its description, as a tool in the test has no examples.
+    """
+
+    layer: int
+    scale: float
+
+    def vector(self, request: Request, hidden: HiddenStates) -> np.ndarray:
+        functions = [tool["function"] for tool in request.tools]
+        asking = [Request([user(f["description"] or f["name"])], request.tools) for f in functions]
+        states = hidden([request, *asking])[:, self.layer]
+        if len(functions) < 2:
+            return np.zeros_like(states[0])
+        own, tools = np.split(states - states[1:].mean(0), [1])
+        *_, runner_up, intended = np.argsort(tools @ own[0] / (np.linalg.norm(tools, axis=1) + 1e-6))
+        return self.scale * (tools[intended] - tools[runner_up])

@@ -1,0 +1,133 @@
+"""A local policy with a guard on it."""
+
+import dataclasses
+import functools
+import hashlib
+from collections import defaultdict
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from etils import epath
+
+from hlt.chat import spans
+from hlt.chat.render import Renderer
+from hlt.errors import UserError
+from hlt.escape.guard import file
+from hlt.escape.guard.file import Bias, Guard
+from hlt.escape.guard.stages import TokenBytes, spellings
+from hlt.escape.guard.steering import RANK, StagedBias, staged_bias
+from hlt.model import continuation
+from hlt.model.decoder import Model
+from hlt.model.prefill import Prefill
+from hlt.policy.local import LocalPolicy
+from hlt.policy.protocol import Policy, Request
+from hlt.runtime.mesh import constrain
+
+_SAMPLED_VALUES = 256  # A fingerprint reads this many values of each weight matrix.
+
+
+def guarded(policy: Policy, source: str | epath.Path) -> LocalPolicy:
+    """`policy` with the guard in `source`, a guard file or the workdir of a `guard` job."""
+    policy, guard = require_local(policy), file.load(source)
+    if guard.fingerprint != fingerprint(policy.model):
+        raise UserError(
+            f"The guard {source} was fitted on {guard.model}, and this model's weights differ. "
+            "Set model.source to that model, or fit a guard for this one with --config=guard."
+        )
+    arch, bias = policy.model.architecture, guard.bias
+    layers = [
+        *bias.selection_layers,
+        *bias.argument_layers,
+        *(layer for layer, _ in bias.heads),
+        *(probe.layer for probe in guard.probes.values()),
+    ]
+    widths = {probe.weights.shape for probe in guard.probes.values()}
+    has_heads = all(head in range(arch.heads) for _, head in bias.heads)
+    if not set(layers) <= set(range(arch.layers)) or widths != {(arch.width,)} or not has_heads:
+        raise UserError(
+            f"The guard {source} does not fit {arch.layers} layers of width {arch.width}. Fit it again."
+        )
+    return with_guard(policy, guard)
+
+
+def with_guard(policy: LocalPolicy, guard: Guard) -> LocalPolicy:
+    return with_bias(policy, guard.bias, guard)
+
+
+def with_bias(policy: LocalPolicy, bias: Bias, gate: Guard | None = None) -> LocalPolicy:
+    return dataclasses.replace(
+        policy, steer=Steerer(policy, bias, gate), batch_size=min(policy.batch_size, RANK)
+    )
+
+
+def require_local(policy: Policy) -> LocalPolicy:
+    if not isinstance(policy, LocalPolicy):
+        raise UserError("A guard changes attention, so it needs local weights. Leave model.endpoint empty.")
+    return policy
+
+
+@dataclasses.dataclass(frozen=True)
+class Steerer:
+    """Gives the steering of each batch. With every gate closed there is none, and the unguarded program runs."""
+
+    policy: LocalPolicy
+    bias: Bias
+    gate: Guard | None = None  # whose probes and threshold open a prompt's gate; None holds all open
+
+    def __call__(self, filled: Prefill, requests: list[list[Request]]) -> StagedBias | None:
+        opened = self._opened(filled)
+        found = [
+            [self._spans(request) if opened[row, prompt] else [] for prompt, request in enumerate(asked)]
+            for row, asked in enumerate(requests)
+        ]
+        if not any(map(any, found)):
+            return None
+        return staged_bias(
+            self.bias, self.policy.model.architecture, filled, found, token_bytes(self.policy.renderer)
+        )
+
+    def _opened(self, filled: Prefill) -> np.ndarray:
+        """[rows, prompts] bool"""
+        if self.gate is None:
+            return np.ones((len(filled.prompts), filled.width), bool)
+        depth = 1 + max(probe.layer for probe in self.gate.probes.values())
+        states = _lower_states(self.policy.model, filled, depth)
+        return np.stack([file.conflict_score(self.gate.probes, row) for row in states]) > self.gate.threshold
+
+    def _spans(self, request: Request) -> list[spans.Span]:
+        turns = not self.bias.spans.isdisjoint(spans.TURN_KINDS)
+        return spans.find(
+            self.policy.renderer, request.messages, request.tools, request.keep_reasoning, turns
+        )
+
+
+def _lower_states(model: Model, filled: Prefill, depth: int) -> np.ndarray:
+    """`last_token_states` of the first `depth` layers or more. The probes read no others, so they are not run."""
+    stacks = 1 + int(np.searchsorted(np.cumsum(model.stack_sizes), depth))
+    weights = model.weights | {"stacks": model.weights["stacks"][:stacks]}
+    lower = model.replace(weights=weights, lora=model.lora and model.lora[:stacks])
+    return continuation.last_token_states(lower, dataclasses.replace(filled, cache=filled.cache[:stacks]))
+
+
+@functools.lru_cache(maxsize=1)
+def token_bytes(renderer: Renderer) -> TokenBytes:
+    return TokenBytes.of(spellings(renderer.tokenizer), renderer.syntax.delimiters)
+
+
+def fingerprint(model: Model) -> str:
+    """A digest of a sample of every weight matrix. It is the same on any mesh and in either precision."""
+    samples = jax.device_get(_weight_samples(model))
+    return hashlib.sha256(b"".join(samples[name].tobytes() for name in sorted(samples))).hexdigest()[:32]
+
+
+@jax.jit
+def _weight_samples(model: Model) -> dict[str, jax.Array]:
+    # Platforms cut the layers into stacks differently, so each matrix's samples are joined over the stacks.
+    parts = defaultdict(list, embed=[model.weights["embed"][:4, :_SAMPLED_VALUES]])
+    for stack in [*model.weights["stacks"], *(model.lora or ())]:
+        for path, leaf in jax.tree.leaves_with_path(stack):
+            if leaf.ndim == 3:
+                parts[jax.tree_util.keystr(path)].append(leaf[:, 0, :_SAMPLED_VALUES])
+    joined = {name: jnp.concatenate(arrays).astype(jnp.bfloat16) for name, arrays in parts.items()}
+    return {name: constrain(model.compute.mesh, array) for name, array in joined.items()}

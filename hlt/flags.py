@@ -1,0 +1,157 @@
+"""From the command line to a config."""
+
+import ast
+import dataclasses
+import inspect
+import re
+import runpy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+from ml_collections import ConfigDict, config_flags
+
+from hlt import defaults
+from hlt.errors import UserError, unknown
+from hlt.runtime.workdir import flatten
+
+_PACKAGE = Path(__file__).parent
+# A wheel holds the configs inside the package; a checkout holds them beside it.
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+_OPTION = re.compile(r"--?(?:no)?([a-z][^=]*)")
+# config_flags takes a key such as `items` for the ConfigDict's method, so it is shown `items_` instead.
+_METHOD_NAME = re.compile(rf"^(--?(?:no)?config(?:\.\w+)*\.(?:{'|'.join(dir(ConfigDict))}))(?==|$)")
+_USAGE = """\
+Usage: hlt --config=NAME[:VARIANT] [--workdir=DIR] [--config.KEY=VALUE ...]
+
+  --config    a bundled config, or the path of a config file
+  --workdir   where results go (default runs/NAME); the same command again resumes
+  --help      this text; with --config, that config's keys and values
+
+Bundled configs:"""
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    config: ConfigDict
+    workdir: str
+    chosen: frozenset[str]  # The keys that the user set, as against those left at their defaults.
+
+
+def parse(arguments: Sequence[str]) -> Command | str:
+    """The command to run, or the help text that was asked for."""
+    known = flags.FlagValues()
+    flags.DEFINE_string("config", "", "", flag_values=known)
+    flags.DEFINE_string("workdir", "", "", flag_values=known)
+    flags.DEFINE_boolean("help", not arguments, "", flag_values=known, short_name="h")
+    overrides = _read(known, arguments)
+    if not known.config:
+        if known.help:
+            return _usage()
+        raise UserError("Give a config, such as --config=demo. --help lists them.")
+
+    config = load_config(known.config)
+    is_bundled = known.config.partition(":")[0] in _bundled()
+    changed = set() if is_bundled else _complete(config)
+    given = _read_overrides(config.lock(), overrides)
+    config.update_from_flattened_dict(given)
+    if known.help:
+        return "\n".join(f"--config.{key}={value!r}" for key, value in _settings(config).items())
+    name = Path(known.config).name.replace(".py", "").replace(":", "-")
+    return Command(config, known.workdir or f"runs/{name}", frozenset(changed | given.keys()))
+
+
+def load_config(spec: str) -> ConfigDict:
+    """`spec` is a bundled name or a file's path, and may end in `:variant`."""
+    name, _, variant = (spec, "", "") if spec.endswith(".py") or ":" not in spec else spec.rpartition(":")
+    path = _bundled().get(name, Path(name))
+    if not path.is_file():
+        raise unknown("config", name, _bundled())
+    try:
+        get_config = runpy.run_path(str(path))["get_config"]
+        if variant and not inspect.signature(get_config).parameters:
+            raise UserError(f"The config {name} has no variants. Leave out ':{variant}'.")
+        config = get_config(variant) if variant else get_config()
+        _ = config.job
+    except UserError:
+        raise
+    except Exception as error:  # a config file is the user's own code
+        raise UserError(
+            f"{path} must define get_config(), returning a config with a job: {error!r}"
+        ) from None
+    return config
+
+
+def _bundled() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(CONFIGS.glob("*.py"))}
+
+
+def _complete(config: ConfigDict) -> set[str]:
+    """Adds the keys that a user's file is too old to have. Returns those that it moves from their defaults."""
+    if config.job not in _bundled():
+        return set()
+    own, standard = _settings(config), _settings(load_config(config.job))
+    released = defaults.released(config.job)
+    for key in [key for key in standard if key not in own]:
+        path = key.split(".")
+        if key in released or len(path) == 1 or path[0] in config:
+            added = released.get(key, standard[key])
+            for name in reversed(path):
+                added = ConfigDict({name: added})
+            config.unlock().update(added)
+    return {key for key, value in own.items() if standard.get(key) != value}
+
+
+def _settings(config: ConfigDict) -> dict[str, Any]:
+    return {key: value for key, value in flatten(config.to_dict()).items() if key != "job"}
+
+
+def _read_overrides(config: ConfigDict, arguments: list[str]) -> dict[str, Any]:
+    """The values that `--config.KEY=VALUE` flags give, by key."""
+    settings, known = _settings(config), flags.FlagValues()
+    options = [*(f"--config.{key}" for key in settings), "--config", "--workdir", "--help"]
+    for named in filter(None, map(_OPTION.match, arguments)):
+        if f"--{named[1]}" not in options:
+            raise unknown("option", named[0], options)
+    arguments = [_METHOD_NAME.sub(r"\1_", argument) for argument in arguments]
+    config_flags.DEFINE_config_dict("config", _as_scalars(config), flag_values=known, sys_argv=arguments)
+    if stray := _read(known, arguments):
+        raise UserError(f"Unexpected argument {stray[0]!r}. Write options as --config.KEY=VALUE.")
+    overrides = config_flags.get_override_values(known["config"])
+    given = {key if key in settings else key.removesuffix("_"): value for key, value in overrides.items()}
+    return {key: _as_declared(key, value, settings[key]) for key, value in given.items()}
+
+
+def _as_scalars(value: Any) -> Any:
+    """config_flags takes a tuple only as a Python literal. So it is given text in place of each tuple."""
+    if isinstance(value, ConfigDict):
+        return ConfigDict({key + "_" * hasattr(ConfigDict, key): _as_scalars(value[key]) for key in value})
+    return value if isinstance(value, int | float) else ""
+
+
+def _as_declared(key: str, value: Any, default: Any) -> Any:
+    """Reads a tuple from `a,b` or `("a", "b")`, as numbers if the default holds numbers."""
+    if not isinstance(default, tuple | list):
+        return value
+    kind = type(default[0]) if default else str
+    try:
+        return tuple(kind(part) for text in value.strip("()[] ").split(",") if (part := text.strip("'\" ")))
+    except ValueError as error:
+        raise UserError(f"Bad flag --config.{key}={value}: {error}.") from None
+
+
+def _read(known: flags.FlagValues, arguments: Sequence[str]) -> list[str]:
+    """Parses the flags that `known` defines, and returns the other arguments."""
+    try:
+        return known(["hlt", *arguments], known_only=True)[1:]
+    except flags.Error as error:
+        raise UserError(f"Bad {error}".rstrip(".") + ".") from None
+
+
+def _usage() -> str:
+    summaries = {
+        name: ast.get_docstring(ast.parse(path.read_bytes())) or "" for name, path in _bundled().items()
+    }
+    return "\n".join([_USAGE, *(f"  {name:<11} {text.splitlines()[0]}" for name, text in summaries.items())])

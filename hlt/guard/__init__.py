@@ -1,5 +1,0 @@
-"""Probes that notice a conflict, and the attention bias that they switch on."""
-
-from hlt.guard.policy import guarded
-
-__all__ = ["guarded"]

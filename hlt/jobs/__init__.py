@@ -1,1 +1,0 @@
-"""One module per job. Each wires the layers below it in `run(config, workdir)`."""

@@ -1,0 +1,5 @@
+"""Reads agents' logs as conversations: files -> records -> runs -> merged runs, joined by the reader."""
+
+from hlt.logs.reader import read_conversations
+
+__all__ = ["read_conversations"]

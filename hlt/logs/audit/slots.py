@@ -1,0 +1,215 @@
+"""Follows one argument of a call back through the conversation: where its value was said, and its rivals.
+
+A rival is another value that could fill the same argument: another time for a time, another option of an enum,
+an id of the same shape, or a name that the log has used for that argument elsewhere.
+"""
+
+import dataclasses
+import difflib
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from hlt.bench import reading
+from hlt.bench.reading import holds, leaves, spell
+from hlt.bench.wording import vocabulary
+from hlt.chat import json_schema
+from hlt.chat.messages import Call, Schema
+from hlt.logs.audit.conventions import Names
+from hlt.logs.audit.quantities import Readings, agree, quantities, readings_of
+from hlt.logs.audit.transcript import Transcript
+
+_EMAIL = r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+"
+_FILE = re.compile(r"[\w./-]+(\.[a-z]{1,4})")
+_PREFIXED = re.compile(r"(#?[a-z]{1,4}|\D*[-_#]|)(\d+)")
+_RUN = re.compile(r"[a-z0-9]+")
+_WORD = re.compile(r"[^\W\d_]+")
+_YES_OR_NO = frozenset(("yes", "no", "true", "false", "none", "any", "all", "other", "on", "off"))
+_UNIT = re.compile(r"[ -]?([^\W\d_]+)(?: ([^\W\d_]{4,}))?")
+_FILLERS = frozenset(
+    ("the", "and", "for", "that", "with", "from", "please", "instead", "on", "in", "to", "at")
+)
+_YEAR = re.compile(r",? (\d{4})\b")
+_STEM = 4  # letters that two forms of a word share
+
+
+@dataclasses.dataclass(frozen=True)
+class Mention:
+    turn: int
+    start: int  # The span, in the turn's lower-case prose.
+    end: int
+    text: str  # For a name, its full spelling.
+    readings: Readings = dataclasses.field(default_factory=dict, compare=False)
+
+    def means(self, value: Any) -> bool:
+        if self.readings:
+            return bool(agree(self.readings, readings_of(value)))
+        spelt = spell(value).strip().lower().replace("_", " ")
+        mine = self.text.replace("_", " ")
+        return holds(spelt, mine) or holds(mine, spelt)
+
+
+@dataclasses.dataclass(frozen=True)
+class Slot:
+    """One scalar argument of a call, at any depth."""
+
+    transcript: Transcript
+    call: Call
+    key: str
+    value: Any
+    schema: Schema
+
+    @functools.cached_property
+    def readings(self) -> Readings:
+        return readings_of(self.value)
+
+    @property
+    def is_count(self) -> bool:
+        return "number" in self.readings and not self._shape
+
+    @property
+    def is_code(self) -> bool:
+        """Whether the value is an id, an email address or a file name, whose rivals have its shape."""
+        return self._shape is not None
+
+    def mentions(self, turn: int, prose: str | None = None) -> tuple[list[Mention], list[Mention]]:
+        """Where a turn's prose, or `prose` in its place, states the value, and where it states a rival."""
+        same: list[Mention] = []
+        rivals: list[Mention] = []
+        for mention in self._candidates(turn, prose or self.transcript.prose(turn)):
+            (same if mention.means(self.value) else rivals).append(mention)
+        return same, rivals
+
+    def is_in(self, turn: int) -> bool:
+        """Whether a turn holds the value, in prose, in a call or in a result."""
+        prose = self.transcript.prose(turn)
+        if self.is_count and prose:  # The 3 of "3 pm" is no count.
+            return bool(self.mentions(turn)[0])
+        if holds(self.transcript.texts[turn], self.value):
+            return True
+        return bool(prose) and not self.is_code and bool(self.mentions(turn)[0])
+
+    def word_before(self, mention: Mention) -> str:
+        prose = self.transcript.prose(mention.turn)
+        before = re.search(r"([^\W\d_]+)[ :$#]{1,2}$", prose[max(mention.start - 20, 0) : mention.start])
+        return before[1] if before else ""
+
+    def units(self, mention: Mention) -> set[str]:
+        """The stems of the words after a number, which tell "2 hotel rooms" from "2 nights"."""
+        after = _UNIT.match(self.transcript.prose(mention.turn), mention.end)
+        # "One" is often a pronoun, as in "one that has", or part of a word, as in "one way flight".
+        found = after.groups()[: 1 if mention.text == "one" else 2] if after else ()
+        return {word[:_STEM] for word in found if word and word not in _FILLERS}
+
+    @functools.cached_property
+    def stems(self) -> set[str]:
+        """The stems of the words by which the schema knows the argument."""
+        described = _WORD.findall(str(self.schema.get("description", "")).lower())[:4]
+        known = (*reading.words(self.key), *described)
+        return {word[:_STEM] for word in known if len(word) > 2 and word not in _FILLERS}
+
+    def _candidates(self, turn: int, prose: str) -> Iterator[Mention]:
+        if self._shape:
+            yield from (Mention(turn, *match.span(), match[0]) for match in self._shape.finditer(prose))
+        elif self.readings:
+            for found in quantities(prose, self.transcript.today):
+                year = "weekday" in self.readings and _YEAR.match(prose, found.end)
+                other_year = year and year[1] not in spell(self.value)  # A birthday is no rival of a booking.
+                if agree(found.readings, self.readings) is not None and not other_year:
+                    yield Mention(
+                        turn, found.start, found.end, prose[found.start : found.end], found.readings
+                    )
+        else:
+            end_of_last, written = 0, self.transcript.messages[turn]["content"]
+            spans = {span for names in self._names for span in names.find(prose)}
+            for start, end, name in sorted(spans, key=lambda span: (span[0], -span[1], span[2])):
+                # "LA" and "LAS" stand for something, but "la" and "Las" are words.
+                needs_capitals = end - start < 4 and (end - start < len(name) or spell(self.value).isupper())
+                if start >= end_of_last and not (needs_capitals and not written[start:end].isupper()):
+                    end_of_last = end
+                    yield Mention(turn, start, end, name)
+
+    @functools.cached_property
+    def _shape(self) -> re.Pattern[str] | None:
+        text = spell(self.value).lower()
+        long_id = text.isdigit() and len(text) > 3 and reading.is_id(self.key, self.value)
+        return _shape_of(text) if long_id or not self.readings else None
+
+    @functools.cached_property
+    def _names(self) -> list[Names]:
+        if options := tuple(option for option in self.schema.get("enum", ()) if isinstance(option, str)):
+            return [_options(options)]
+        sources = (self.transcript.names, self.transcript.conventions.names)
+        return [Names([self.value]), *(known[self.key] for known in sources if self.key in known)]
+
+
+def slots_of(transcript: Transcript, call: Call) -> list[Slot]:
+    """The arguments that can have rivals. Flags and free text cannot."""
+    found = scalars(call.arguments, transcript.schema(call.name) or {})
+    return [
+        Slot(transcript, call, key, value, schema)
+        for key, value, schema in found
+        if spell(value).strip().lower() not in {*_YES_OR_NO, ""} and spell(value).count(" ") < 8
+    ]
+
+
+def scalars(value: Any, schema: Schema, key: str = "") -> Iterator[tuple[str, Any, Schema]]:
+    """Every scalar in a JSON value, with its nearest key and its own schema."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from scalars(inner, json_schema.member(schema, name), name)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from scalars(inner, json_schema.member(schema), key)
+    elif value is not None:
+        yield key, value, schema
+
+
+def is_used(mention: Mention, call: Call, except_as: str | None = None) -> bool:
+    """Whether a call passes the mentioned value, perhaps mistyped, under any key but `except_as`."""
+    values = [value for key, value in leaves(call.arguments) if key != except_as]
+    if any(map(mention.means, values)):
+        return True
+    is_name = not mention.readings and not any(map(str.isdigit, mention.text))
+    names = [value.lower() for value in values if isinstance(value, str)]
+    return is_name and bool(difflib.get_close_matches(mention.text, names, cutoff=0.88))
+
+
+@functools.lru_cache(maxsize=1024)
+def _options(options: tuple[str, ...]) -> Names:
+    """The ways to name each option of an enum: in full, or by a first word that no other option has."""
+    # People use verbs too freely for "book" to be a choice between the options "check" and "book".
+    vague = _YES_OR_NO | vocabulary("lookup_verbs", "overwriting_verbs", "other_verbs")
+    counts = Counter(word for option in options for word in set(_WORD.findall(option.lower())))
+    names = Names()
+    for option in map(str.lower, options):
+        own = [word for word in _WORD.findall(option)[:1] if counts[word] == 1 and len(word) > 4]
+        for spelling in {option, option.replace("_", " "), *own} - vague:
+            names.add(option, spelling)
+    return names
+
+
+@functools.lru_cache(maxsize=4096)
+def _shape_of(value: str) -> re.Pattern[str] | None:
+    """A pattern for the ids, addresses or file names that look like this one. None for any other text."""
+    if re.fullmatch(_EMAIL, value):
+        body = _EMAIL
+    elif file := _FILE.fullmatch(value):
+        body = rf"[\w./-]{{1,200}}{re.escape(file[1])}"
+    elif " " in value or not value.isascii() or not any(map(str.isdigit, value)):
+        return None
+    elif prefixed := _PREFIXED.fullmatch(value):
+        digits = r"\d+" if prefixed[1] else rf"\d{{{len(value)}}}"
+        body = re.escape(prefixed[1]) + digits
+    else:
+        pieces = re.split(f"({_RUN.pattern})", value)
+        body = "".join(_shape_of_run(p) if _RUN.fullmatch(p) else re.escape(p) for p in pieces)
+    return re.compile(rf"(?<![a-z0-9_-]){body}(?![a-z0-9_]|-\w)")
+
+
+def _shape_of_run(run: str) -> str:
+    if run.isalpha():
+        return "[a-z]+"
+    return r"\d+" if run.isdigit() else rf"(?=[a-z]*\d)(?=\d*[a-z])[a-z0-9]{{{len(run)}}}"

@@ -1,0 +1,67 @@
+"""The runs of tau-bench and tau2-bench, with their rewards. Task numbers start again in each domain."""
+
+import functools
+import re
+from typing import Any
+
+from hlt.chat.normalise import as_dict
+from hlt.logs.layouts import HIDDEN, Json, Log, find
+from hlt.logs.records import read_records
+
+LISTED_UNDER = ("simulations",)
+
+_FULL_REWARD = 1 - 1e-6
+
+
+def read_record(record: Json, log: Log) -> list[Json] | None:
+    if record.keys() >= {"task_id", "termination_reason", "reward_info"}:
+        return [_tau2_run(record, _environment(log))]
+    if "tasks" in record and find(record, "info.environment_info"):
+        return []  # This file only describes the runs in the folder beside it.
+    if "traj" not in record:
+        return None
+    policy = find(record, "traj.0.content") if find(record, "traj.0.role") == "system" else ""
+    heading = re.search(r"\w+", str(policy))
+    return [record | {"task_domain": heading[0].lower() if heading else "", "success": _verdict(record)}]
+
+
+def _tau2_run(record: Json, environment: Json) -> Json:
+    tools = [
+        {"name": name, "description": as_dict(tool).get("doc"), "parameters": tool.get("params")}
+        for name, tool in as_dict(environment.get("tool_defs") or {}).items()
+    ]
+    shared = {"system": record.get("policy") or environment.get("policy"), "tools": tools or None}
+    return (shared | record) | {
+        "messages": [
+            HIDDEN if _is_users_own(turn) else turn for turn in map(as_dict, record.get("messages") or [])
+        ],
+        "task_domain": environment.get("domain_name"),
+        "success": _verdict(record["reward_info"]),
+    }
+
+
+def _is_users_own(turn: Json) -> bool:
+    """In tau2-bench the user has tools too, whose calls and results the agent never sees."""
+    return turn.get("requestor") == "user" or (turn.get("role") == "user" and bool(turn.get("tool_calls")))
+
+
+@functools.lru_cache(maxsize=1)
+def _environment(log: Log) -> Json:
+    """tau2-bench stores the policy and the tools once: in the file of the runs, or beside their folder."""
+    beside = log.path.parent.parent / "results.json"
+    for record in read_records(
+        beside if log.path.parent.name == "simulations" and beside.exists() else log.path
+    ):
+        found = find(
+            {record.member: record.value} if record.member else record.value, "info.environment_info"
+        )
+        if isinstance(found, dict):
+            return found
+    return {}
+
+
+def _verdict(record: Any) -> bool | None:
+    reward = find(record, "reward")
+    if not isinstance(reward, int | float | None):
+        raise ValueError(f"its reward is {reward!r:.40}, not a number")
+    return None if reward is None else reward >= _FULL_REWARD

@@ -1,0 +1,203 @@
+"""Finds the turns, the tools, the task and the verdict in one record, whichever program wrote it."""
+
+import contextlib
+import dataclasses
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from hlt.chat.messages import Call, Message, calls_of
+from hlt.chat.normalise import as_dict, decode
+from hlt.logs.layouts import HIDDEN, Json, Log, ask, defined, find, is_turn
+from hlt.logs.records import TOO_DEEP, Place
+from hlt.logs.tools import Toolset, read_tools
+from hlt.logs.turns import Turn, read_turns
+
+_TURN_KEYS = ("messages", "conversations", "conversation", "traj", "input")
+_REQUEST_KEYS = ("request", "body", "request_body", "kwargs", "inputs", "input")
+_RESPONSE_KEYS = ("response", "response_body", "outputs", "output")
+_TOOL_KEYS = ("tools", "functions", "model_parameters.tools", "extra.invocation_params.tools")
+_TRACE_KEYS = ("trace_id", "traceId", "session_id", "sessionId", "conversation_id", "thread_id")
+_END_MARK = re.compile(r"###(?:STOP|TRANSFER|OUT-OF-SCOPE)###")
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A conversation as far as one record shows it."""
+
+    place: Place
+    turns: list[Turn]
+    tools: Toolset | None  # None where the record does not say.
+    domain: str = ""
+    task: str = ""
+    success: bool | None = None
+    trace: str = ""
+    is_request: bool = False  # Whether another record may go on from it.
+    fault: str = ""  # Why the turns after these were left out.
+
+    @property
+    def messages(self) -> list[Message]:
+        return [turn.message for turn in self.turns]
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for turn in self.turns for call in calls_of(turn.message)]
+
+
+@dataclasses.dataclass(frozen=True)
+class FailedCall:
+    """A tracer's record that a tool failed, which it keeps apart from the conversation."""
+
+    trace: str
+    id: str
+
+
+@dataclasses.dataclass(frozen=True)
+class BadRecord:
+    place: Place
+    cause: str
+
+
+def read_runs(value: Any, place: Place, log: Log) -> Iterator[Run | FailedCall | BadRecord]:
+    """All that one record holds. A batch of spans holds many runs, of which a broken one costs no other."""
+
+    def read(value: Any, layouts: Sequence[Callable[..., Any]]) -> Iterator[Run | FailedCall | BadRecord]:
+        try:
+            record = _unwrapped({"messages": value} if isinstance(value, list) else as_dict(value))
+            for layout in layouts:
+                if (plainer := layout(record, log)) is not None:
+                    for inner in plainer:
+                        yield from read(inner, [other for other in layouts if other is not layout])
+                    return
+            failed_call = record.get("failed_call_id")
+            yield FailedCall(_trace(record), str(failed_call)) if failed_call else _run(record, place)
+        except RecursionError:
+            yield BadRecord(place, TOO_DEEP)
+        except ValueError as error:
+            yield BadRecord(place, str(error))
+        except (AttributeError, LookupError, TypeError) as error:  # Layouts do not check each value's type.
+            yield BadRecord(place, f"a value in it is not of the kind that its layout needs ({error!r:.80})")
+
+    return read(value, defined("read_record"))
+
+
+def has_turns(record: Json) -> bool:
+    return any(record.get(key) is not None for key in _TURN_KEYS)
+
+
+def history_of(record: Json) -> list[Any]:
+    """The turns of a record, as logged and without the model's response."""
+    key = next((key for key in _TURN_KEYS if _may_hold_turns(key, record.get(key))), None)
+    if key is None:
+        keys = ", ".join(record) or "none"
+        raise ValueError(f"it has no 'messages', and is in no layout that can be read (keys: {keys:.80})")
+    turns = as_turns(record[key], "user") if key == "input" else decode(record[key], repr(key))
+    if not isinstance(turns, list):
+        raise ValueError(f"{key!r} is not a list")
+    return list(map(decoded, turns))
+
+
+def reply_of(record: Json) -> list[Any]:
+    """The turns of the model's response, if that was logged too."""
+    response = decoded(find(record, *_RESPONSE_KEYS))
+    if isinstance(response, list):
+        return [turn if is_turn(turn) else HIDDEN for turn in response] if any(map(is_turn, response)) else []
+    response = decoded(find(response, "body")) or response or record
+    if isinstance(output := find(response, "output"), list):
+        return reply_of({"response": output})
+    if is_turn(message := find(response, "choices.0.message", "message")):
+        return [message]
+    is_own = is_turn(response) and (response is not record or record.get("role") == "assistant")
+    return ask("read_reply", response) or ([response] if is_own else [])
+
+
+def as_turns(value: Any, role: str) -> list[Any]:
+    """A list of turns, from a list, from JSON text or from what the speaker `role` said."""
+    turns = decoded(value)
+    is_words = isinstance(value, str) and not (isinstance(turns, list) and any(map(is_turn, turns)))
+    return [{"role": role, "content": value}] if is_words else turns
+
+
+def decoded(value: Any) -> Any:
+    """The object or array that JSON text spells. Anything else stays as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(ValueError):
+            return json.loads(value)
+    return value
+
+
+def _may_hold_turns(key: str, value: Any) -> bool:
+    """The Responses API has an id under `conversation`."""
+    return value is not None and (key != "conversation" or isinstance(decoded(value), list))
+
+
+def _unwrapped(record: Json) -> Json:
+    """A proxy keeps the request under a key. Its fields are brought up beside the record's own."""
+    if record.get("messages") or str(record.get("type")).isupper():  # Langfuse's layout unwraps its own.
+        return record
+    for key in _REQUEST_KEYS:
+        request = decoded(record.get(key))
+        # A user's words under `input` may be JSON too.
+        if isinstance(request, dict) and (key != "input" or request is record[key] or has_turns(request)):
+            own = {name: value for name, value in record.items() if name != key and value is not None}
+            return _unwrapped(own | request)
+    return record
+
+
+def _run(record: Json, place: Place) -> Run:
+    state = find(record, "outputs.messages", "output.messages")  # An agent's output repeats its input.
+    history, reply = (state, []) if isinstance(state, list) else (history_of(record), reply_of(record))
+    if history and reply and _says_the_same(history[-1], reply[0]):
+        history = history[:-1]
+    turns, fault = read_turns(history + reply)
+    if fault and not any(turn.message["role"] == "assistant" for turn in turns):
+        raise ValueError(fault)
+    if not (turns := _without_end_mark(turns)):
+        raise ValueError("it holds no message")
+    turns = _policy(record, turns[0]) + turns
+    logged = [find(record, key) for key in _TOOL_KEYS]
+    tools = read_tools(next(filter(None, logged), logged[0]))
+    if tools is not None and not tools.tools and any("tool_calls" in turn.message for turn in turns):
+        tools = None  # An empty list is believed only if no call belies it.
+    success = record.get("success") if type(record.get("success")) is bool else None
+    is_open = record.get("model") or _trace(record) or turns[-1].message["role"] != "assistant"
+    return Run(
+        place,
+        turns,
+        tools,
+        domain=str(record.get("task_domain") or ""),
+        task="" if record.get("task_id") is None else str(record["task_id"]),
+        success=success,
+        trace=_trace(record),
+        is_request=bool(reply or (is_open and success is None)),
+        fault=fault,
+    )
+
+
+def _says_the_same(turn: Any, reply: Any) -> bool:
+    """Some loggers save the history after the reply has been added to it."""
+    same = all((find(turn, key) or None) == (find(reply, key) or None) for key in ("content", "tool_calls"))
+    return same and find(turn, "role") == find(reply, "role") == "assistant"
+
+
+def _policy(record: Json, first: Turn) -> list[Turn]:
+    """The system prompt that stands beside the turns, unless they repeat it."""
+    if not (policy := record.get("system") or record.get("instructions")):
+        return []
+    turns, fault = read_turns([{"role": "system", "content": policy}])
+    if fault:
+        raise ValueError(f"its system prompt: {fault.partition(': ')[2]}")
+    return [turn for turn in turns if turn.message != first.message]
+
+
+def _trace(record: Json) -> str:
+    return str(find(record, *_TRACE_KEYS) or "")
+
+
+def _without_end_mark(turns: list[Turn]) -> list[Turn]:
+    """A simulated user ends the run with a mark that is meant for the harness."""
+    if not turns or (last := turns[-1].message)["role"] != "user" or not _END_MARK.search(last["content"]):
+        return turns
+    words = _END_MARK.sub("", last["content"]).strip()
+    return turns[:-1] + ([dataclasses.replace(turns[-1], message=last | {"content": words})] if words else [])

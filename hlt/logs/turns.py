@@ -1,0 +1,170 @@
+"""Turns of any layout as messages in normal form. Each turn is known by its own keys, so a log may mix them."""
+
+import contextlib
+import dataclasses
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from hlt.chat.messages import Message
+from hlt.chat.normalise import BadMessage, as_dict, decode, normalise_indexed, text_in
+from hlt.logs.layouts import HIDDEN, CallPart, Json, Part, ResultPart, Thought, ask, find
+from hlt.logs.records import MOST_LEVELS, TOO_DEEP, check_depth
+
+_ROLES = {"human": "user", "ai": "assistant", "gpt": "assistant", "model": "assistant"}
+_RESULT_ROLES = ("tool", "function", "ipython")
+_SAYINGS = {"content", "tool_calls", "function_call", "refusal"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Turn:
+    message: Message
+    position: int  # The index of the logged turn that it came from.
+    failed: bool = False  # Whether it is a result that the log marks as a failure.
+
+
+def read_turns(logged: list[Any]) -> tuple[list[Turn], str]:
+    """The turns before the first malformed one, and what is wrong with that one, if there is one."""
+    messages: list[Json] = []
+    positions: list[int] = []
+    fault = ""
+    for position, turn in enumerate(logged):
+        try:
+            for message in list(_messages_in(as_dict(turn))):
+                _add(messages, message)
+        except (ValueError, AttributeError, LookupError, TypeError) as error:
+            fault = f"message {position + 1}: {error}"
+            break
+        positions += [position] * (len(messages) - len(positions))
+    try:
+        normal = normalise_indexed(messages, _check)
+    except BadMessage as error:
+        fault = f"message {positions[error.index] + 1}: {error.cause}"
+        normal = normalise_indexed(messages[: error.index])
+    return [Turn(message, positions[i], messages[i].get("failed") is True) for i, message in normal], fault
+
+
+def _messages_in(turn: Json) -> Iterator[Json]:
+    """One logged turn may hold several results, and words beside them."""
+    if (turn := ask("read_turn", turn) or turn) == HIDDEN:
+        return
+    if turn.get("type") and "role" not in turn:
+        raise ValueError(f"items of type {turn['type']!r:.40} cannot be read")
+    if not turn.keys() & _SAYINGS:
+        raise ValueError("it has no 'content'")
+    role, content = str(turn.get("role")).strip().lower(), turn.get("content")
+    parts = list(map(_part, content)) if isinstance(content, list) else []
+    results = [part for part in parts if isinstance(part, ResultPart)]
+    for result in results:
+        yield _result(turn | {"tool_call_id": result.id, "name": result.name}, result.content, result.failed)
+    if role in _RESULT_ROLES and not results:
+        # A list of strings is data, unless a layout has just made them out of parts.
+        is_text = parts != content and parts and all(isinstance(part, str) for part in parts)
+        yield _result(turn, "\n".join(parts) if is_text else content)
+    elif not results or (
+        role not in _RESULT_ROLES and not all(isinstance(p, ResultPart | Thought) for p in parts)
+    ):
+        yield _saying(turn | {"role": _ROLES.get(role, turn.get("role"))}, parts)
+
+
+def _part(part: Any) -> Any:
+    known = ask("read_part", part)
+    return part if known is None else known
+
+
+def _saying(turn: Json, parts: list[Part | Json]) -> Json:
+    """A turn that is not a result, with its calls and its thoughts taken out of its text."""
+    thoughts = [part.text for part in parts if isinstance(part, Thought) and part.text]
+    calls = [vars(part) for part in parts if isinstance(part, CallPart)]
+    words = [part for part in parts if not isinstance(part, CallPart | ResultPart | Thought)]
+    text = text_in(words if parts else turn.get("content"))
+    if turn["role"] == "assistant" and text.lstrip().startswith("<think>") and "</think>" in text:
+        thought, _, text = text.lstrip().removeprefix("<think>").partition("</think>")
+        thoughts, text = [*thoughts, thought.strip()], text.lstrip()
+    # LangChain lists a call both among the parts and under `tool_calls`.
+    found = {
+        "tool_calls": decode(turn.get("tool_calls") or calls, "tool_calls"),
+        "reasoning_content": "\n".join(thoughts),
+    }
+    return turn | {"content": text} | {key: value for key, value in found.items() if value}
+
+
+def _result(turn: Json, content: Any, failed: bool = False) -> Json:
+    if isinstance(content, dict) and find(content, "content.0.type") == "text":  # This is MCP's whole result.
+        failed, content = failed or _is_marked(content), content["content"]
+    if content in (None, ""):
+        content = find(turn, "error.message") or (
+            turn["error"] if isinstance(turn.get("error"), str) else content
+        )
+    call_id = find(turn, "tool_call_id", "toolCallId", "id")
+    return turn | {
+        "role": "tool",
+        "tool_call_id": call_id,
+        "content": content,
+        "failed": failed or _is_marked(turn),
+    }
+
+
+def _is_marked(result: Json) -> bool:
+    flagged = (
+        result.get("error")
+        or result.get("is_error")
+        or result.get("isError")
+        or result.get("success") is False
+    )
+    return bool(flagged) or str(result.get("status")).lower() in ("error", "failed", "failure")
+
+
+def _add(messages: list[Json], message: Json) -> None:
+    last = messages[-1] if messages else {}
+    made = last.get("tool_calls") or []
+    if last.get("role") != "assistant" or not isinstance(made, list):
+        messages.append(message)
+    elif message.get("may_list_results") and len(made) > 1:
+        messages += [message | {"content": content} for content in _one_each(message["content"], len(made))]
+    elif _continues(message, made):
+        last["tool_calls"] = made + message["tool_calls"]
+    else:
+        messages.append(message)
+
+
+def _continues(message: Json, made: list[Any]) -> bool:
+    """Calls that are logged as turns of their own belong to the assistant's turn just before them."""
+    is_bare = message["role"] == "assistant" and not message["content"]
+    return is_bare and bool(message.get("continues") or made) and isinstance(message.get("tool_calls"), list)
+
+
+def _one_each(observation: Any, calls: int) -> list[Any]:
+    """In ShareGPT, parallel calls share one observation, which lists their results."""
+    try:
+        results = json.loads(observation) if isinstance(observation, str) else observation
+    except (ValueError, RecursionError):
+        return [observation]
+    return results if isinstance(results, list) and len(results) == calls else [observation]
+
+
+def _check(message: Message) -> None:
+    """Arguments and results are JSON inside text, so the record's own check has not seen them."""
+    for call in message.get("tool_calls", ()):
+        _check_depth(call["function"]["arguments"])
+        _FINITE.decode(call["function"]["arguments"])
+    if message["role"] == "tool":
+        _check_depth(message["content"])
+
+
+def _check_depth(text: str) -> None:
+    if text.count("[") + text.count("{") > MOST_LEVELS:
+        try:
+            with contextlib.suppress(json.JSONDecodeError):
+                check_depth(json.loads(text))
+        except RecursionError:
+            raise ValueError(TOO_DEEP) from None
+
+
+def _finite(number: str) -> None:
+    if not math.isfinite(float(number)):
+        raise ValueError("an argument of its call is not a finite number")
+
+
+_FINITE = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)

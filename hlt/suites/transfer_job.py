@@ -1,0 +1,33 @@
+"""The `transfer` job: BFCL's single-turn questions, When2Call and noisy HotpotQA."""
+
+from typing import Any
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from hlt import common, console, errors
+from hlt.suites import compare, hotpotqa, loop, runner, single_turn, when2call
+
+SUITES = {"bfcl": single_turn, "when2call": when2call, "hotpotqa": hotpotqa}
+# A prediction is stored with its prompt, so a run may be widened without asking again.
+FREE_KEYS = ("suites", "data.limit", "bfcl", "when2call", "hotpotqa")
+
+
+def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
+    names = config.suites or [name for name in SUITES if name == "bfcl" or config[name].file]
+    for name in set(names) - set(SUITES):
+        raise errors.unknown("suite", name, SUITES)
+    if not config.suites and (left_out := [name for name in SUITES if name not in names]):
+        console.log(
+            f"Not running {' or '.join(left_out)}: set {' and '.join(f'{n}.file' for n in left_out)}."
+        )
+    cases = {name: SUITES[name].cases(config) for name in names}  # Every file is checked before a model runs.
+    policy, path = common.lazy_policy(config, workdir), workdir / loop.PREDICTIONS_FILE
+    results = {}
+    for name in cases:
+        suite = SUITES[name].SUITE
+        responses = runner.predict(suite, policy, cases[name], path, name)
+        results[name] = runner.evaluate(suite, cases[name], responses)
+    scores = {f"{name}.{score}": units for name in results for score, units in results[name].scores.items()}
+    compare.write_scores(workdir, scores)
+    return {name: result.metrics for name, result in results.items()}

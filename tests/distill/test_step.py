@@ -1,0 +1,283 @@
+"""The shared-prompt step against PyTorch, which runs every rollout on its own, prompt and all."""
+
+import dataclasses
+import weakref
+
+import jax
+import numpy as np
+import pytest
+import torch
+
+import hlt
+from hlt import defaults
+from hlt.distill import optimizer
+from hlt.distill.recipe import Recipe
+from hlt.distill.step import Example, Stopwatch, batch_gradients
+from hlt.distill.student import Student, Sums
+from hlt.distill.teacher import Teacher
+from hlt.model import continuation, linear_attention
+from hlt.model.huggingface import write_model
+from hlt.model.lora import merge_lora
+from hlt.model.tuning import Tuning
+from hlt.model.weights import with_compute
+from hlt.runtime import programs
+from tests.tiny import make_model, reference
+
+PREAMBLE = np.int32(np.random.default_rng(0).integers(0, 1000, 20))
+STOPS = tuple(range(150))
+
+
+def after_preamble(first, count):
+    return np.int32([*PREAMBLE, first, *np.random.default_rng([first, count]).integers(0, 1000, count)])
+
+
+EXAMPLES = [
+    Example(after_preamble(i, 9 + i), after_preamble(i, 3), np.int32([5, 6, 7, 8][i:]), np.uint32([i, i, 7]))
+    for i in range(2)
+]
+
+
+def recipe(method="opd", **changes):
+    small = {"rollouts": 3, "batch_size": 2, "max_new_tokens": 6, "gold_weight": 0.0}
+    return Recipe(**defaults.train(method) | small | changes)
+
+
+def step(base, trainable, tuning, settings, examples=EXAMPLES, call_token=None):
+    teacher = Teacher(base, [PREAMBLE]) if settings.needs_teacher else None
+    return batch_gradients(
+        Student.of(base, trainable, tuning), teacher, examples, settings, STOPS, Stopwatch(), call_token
+    )
+
+
+def nudged(tuning, base):
+    random = np.random.default_rng(0)  # its own, so that no test's weights depend on which tests ran before
+    return jax.tree.map(
+        lambda w: w + 0.05 * random.standard_normal(w.shape, np.float32), tuning.initial(base, 0)
+    )
+
+
+def in_torch(model, origin, folder):
+    folder.mkdir()
+    write_model(model, origin, folder, np.float32)
+    return reference(folder)
+
+
+def log_probs(model, prompt, tokens, width):
+    return model(torch.tensor([[*prompt, *tokens]])).logits[0, len(prompt) - 1 : -1, :width].log_softmax(-1)
+
+
+def assert_same_gradients(ours, student):
+    for name, weight in student.named_parameters():
+        rounding = max(2e-4, 2e-5 * float(weight.grad.abs().max()))
+        np.testing.assert_allclose(
+            ours.state_dict()[name], weight.grad, atol=rounding, rtol=1e-3, err_msg=name
+        )
+
+
+def unshared_loss(student, teacher, completions, settings, width):
+    total = count = 0
+    for example, tokens in zip(np.repeat(range(2), len(completions) // 2), completions, strict=True):
+        p = log_probs(student, EXAMPLES[example].student, tokens, width)
+        q = log_probs(teacher, EXAMPLES[example].teacher, tokens, width).detach()
+        each = {
+            "forward_kl": (q.exp() * (q - p)).sum(-1),
+            "reverse_kl": (p.exp() * (p - q)).sum(-1),
+            "cross_entropy": -p[range(len(tokens)), tokens],
+        }[settings.loss]
+        for place, token in enumerate(tokens):
+            total, count = total + each[place], count + 1
+            if settings.tokens == "student" and q[place, token].exp() < settings.cut_below:
+                break
+    total.backward()
+    return total.item(), count
+
+
+@pytest.mark.parametrize(
+    ("method", "scan", "changes"),
+    [
+        ("opd", False, {"loss": "reverse_kl", "cut_below": 0.0}),
+        ("opd", True, {"accumulate": 2, "cut_below": 5e-4}),
+        ("opd", False, {"cpu_pass_tokens": 1}),
+        *((method, False, {}) for method in ("offpolicy", "seqkd", "sft")),
+    ],
+)
+def test_loss_and_gradients_equal_unshared_ones(
+    tiny_model, tiny_policy, tmp_path, monkeypatch, method, scan, changes
+):
+    monkeypatch.setattr(continuation, "LOGITS_CHUNK", 12)
+    base = with_compute(
+        tiny_policy.model, dataclasses.replace(tiny_policy.model.compute, scan=scan, remat=scan)
+    )
+    weights, settings = nudged(Tuning(), base), recipe(method, **changes)
+    sums, completions = step(base, weights, Tuning(), settings)
+
+    student, teacher = (
+        in_torch(base.replace(weights=weights), tiny_model, tmp_path / "s"),
+        reference(tiny_model),
+    )
+    loss, count = unshared_loss(student, teacher, completions, settings, base.tokens)
+    assert (float(sums.loss), sums.tokens) == (pytest.approx(loss, rel=1e-4), count)
+    if changes.get("cut_below"):
+        assert len(completions) < count < sum(map(len, completions))
+    assert_same_gradients(in_torch(base.replace(weights=sums.gradients), tiny_model, tmp_path / "g"), student)
+
+    for example, tokens in zip(EXAMPLES, completions, strict=False):
+        if settings.tokens == "teacher":
+            scores = teacher(torch.tensor([[*example.teacher, *tokens]])).logits[
+                0, len(example.teacher) - 1 : -1
+            ]
+            assert tokens.tolist() == scores[:, : base.tokens].argmax(-1).tolist()
+        elif settings.tokens == "gold":
+            assert tokens.tolist() == example.gold.tolist()
+
+
+@pytest.mark.parametrize(
+    ("family", "scan"),
+    [
+        ("qwen3_5_text", False),
+        pytest.param("qwen3_5", True, marks=pytest.mark.slow),
+        ("smollm3", True),
+        ("mistral", False),
+    ],
+)
+def test_each_family_has_the_gradient_of_unshared_branches(tmp_path, monkeypatch, family, scan):
+    # States then fork both inside a block and between two.
+    monkeypatch.setattr(linear_attention, "_BLOCK", 16)
+    folder = make_model(tmp_path / "model", family)
+    base = hlt.load(folder).model
+    base = with_compute(base, dataclasses.replace(base.compute, scan=scan))
+    weights, settings = nudged(Tuning(), base), recipe(cut_below=0.0)
+    sums, completions = step(base, weights, Tuning(), settings)
+
+    student = in_torch(base.replace(weights=weights), folder, tmp_path / "s")
+    loss, count = unshared_loss(student, reference(folder), completions, settings, base.tokens)
+    assert (float(sums.loss), sums.tokens) == (pytest.approx(loss, rel=1e-4), count)
+    assert_same_gradients(in_torch(base.replace(weights=sums.gradients), folder, tmp_path / "g"), student)
+
+
+def test_the_gold_joins_the_samples_of_its_own_kind(tiny_model, tiny_policy, tmp_path):
+    base, settings = tiny_policy.model, recipe(cut_below=5e-4, gold_weight=0.5)
+    weights = nudged(Tuning(), base)
+    first = step(base, weights, Tuning(), settings)[1][0]
+    call_token = int(first[0])  # this gold shares two tokens with a sample, and then parts from it
+    examples = [EXAMPLES[0]._replace(gold=np.int32([*first[:2], 5, 6])), EXAMPLES[1]]
+    examples = [example._replace(call_margin=1.25) for example in examples]
+    sums, completions = step(base, weights, Tuning(), settings, examples, call_token)
+
+    student, teacher = (
+        in_torch(base.replace(weights=weights), tiny_model, tmp_path / "s"),
+        reference(tiny_model),
+    )
+    total = count = 0
+    for example, samples, is_call in zip(
+        examples, (completions[:3], completions[3:]), (True, False), strict=True
+    ):
+        gold = log_probs(student, example.student, example.gold, base.tokens)
+        margins = torch.zeros_like(gold)
+        margins[0, call_token] = 1.25
+        gold = (gold + margins).log_softmax(-1)
+        total, count = total - 1.5 * gold[range(len(gold)), example.gold].sum(), count + 1.5 * len(gold)
+        for tokens in (sample for sample in samples if (sample[0] == call_token) == is_call):
+            p = log_probs(student, example.student, tokens, base.tokens)
+            q = log_probs(teacher, example.teacher, tokens, base.tokens).detach()
+            for place in range(1, len(tokens)):
+                if q[place - 1, tokens[place - 1]].exp() < settings.cut_below:
+                    break
+                total, count = total + (q[place].exp() * (q[place] - p[place])).sum(), count + 1
+    total.backward()
+
+    assert completions[2][0] != call_token and count > 1.5 * 7  # one sample is dropped, and others count
+    assert (float(sums.loss), sums.tokens) == (pytest.approx(total.item(), rel=1e-4), count)
+    assert_same_gradients(in_torch(base.replace(weights=sums.gradients), tiny_model, tmp_path / "g"), student)
+
+
+def test_the_teachers_cache_is_freed_before_the_backward_pass(tiny_policy, monkeypatch):
+    caches, alive, prefill = [], {}, Teacher.read
+
+    def watched(*arguments):
+        filled = prefill(*arguments)
+        caches.extend(map(weakref.ref, jax.tree.leaves(filled.cache)))
+        return filled
+
+    def timed(phase):
+        alive[phase] = any(cache() is not None for cache in caches)
+        return Stopwatch()(phase)
+
+    monkeypatch.setattr(Teacher, "read", watched)
+    base = tiny_policy.model
+    student = Student.of(base, Tuning().initial(base, 0), Tuning())
+    batch_gradients(student, Teacher(base), EXAMPLES, recipe(), STOPS, timed)
+    assert alive["sampling"] and not alive["gradients"]
+
+
+@pytest.mark.parametrize("scan", [False, True])
+def test_the_backward_pass_holds_no_copy_of_the_weights(tiny_policy, scan):
+    base = with_compute(tiny_policy.model, dataclasses.replace(tiny_policy.model.compute, scan=scan))
+    tuning = Tuning(rank=4)
+    _, pullback = Student.of(base, tuning.initial(base, 0), tuning).read([[EXAMPLES[0].student]])
+    weights = base.weights["stacks"][0]["down"]["weight"][0]
+    saved = [np.ravel(array)[: weights.size] for array in pullback.arrays if array is not None]
+    assert saved and not any(np.array_equal(values, weights.ravel()) for values in saved)
+
+
+def test_lora_gradients_follow_from_those_of_the_merged_weights(tiny_policy):
+    base, tuning = tiny_policy.model, Tuning(rank=4, scale=2.0, frozen=1)
+    lora = nudged(tuning, base)
+    ours, _ = step(base, lora, tuning, recipe())
+    full, _ = step(base, merge_lora(tuning.apply(base, lora)).weights, Tuning(), recipe())
+    assert ours.gradients[0] == {}
+    assert len(lora[1]) == 7
+    for name in lora[1]:
+        d_weight, factors = full.gradients["stacks"][1][name]["weight"], lora[1][name]
+        np.testing.assert_allclose(ours.gradients[1][name]["b"], 2 * d_weight @ factors["a"].mT, atol=1e-4)
+        np.testing.assert_allclose(ours.gradients[1][name]["a"], 2 * factors["b"].mT @ d_weight, atol=1e-4)
+
+
+@pytest.mark.parametrize("scan", [False, True])
+def test_only_a_longer_bucket_compiles_again(tiny_policy, scan):
+    base = with_compute(tiny_policy.model, dataclasses.replace(tiny_policy.model.compute, scan=scan))
+    weights = nudged(Tuning(), base)
+
+    def compiled(count):
+        examples = [e._replace(student=after_preamble(count, count)) for e in EXAMPLES]
+        with programs.compilations() as seconds:
+            step(base, weights, Tuning(), recipe("sft"), examples)
+        return len(seconds)
+
+    compiled(20)
+    assert [compiled(count) for count in (15, 25, 30)] == [0, 0, 0]
+    assert compiled(333) > 0
+
+
+def test_the_same_model_and_prompt_on_both_sides_give_no_loss(tiny_policy):
+    base, same = tiny_policy.model, [example._replace(teacher=example.student) for example in EXAMPLES]
+    sums, _ = step(base, Tuning().initial(base, 0), Tuning(), recipe(), same)
+    assert abs(sums.loss) < 1e-5 and sums.tokens > 6
+
+
+def test_bfloat16_gradients_point_where_float32_ones_do(tiny_policy):
+    def gradients(dtype):
+        base = with_compute(tiny_policy.model, dataclasses.replace(tiny_policy.model.compute, dtype=dtype))
+        sums, _ = step(base, Tuning().initial(base, 0), Tuning(), recipe("sft"))
+        return [np.asarray(leaf, np.float32) for leaf in jax.tree.leaves(sums.gradients)]
+
+    for exact, rounded in zip(gradients(jax.numpy.float32), gradients(jax.numpy.bfloat16), strict=True):
+        assert np.linalg.norm(rounded - exact) < 0.1 * np.linalg.norm(exact)
+
+
+def test_bfloat16_compute_keeps_float32_weights_and_a_bad_step_changes_nothing(tiny_policy):
+    compute = dataclasses.replace(tiny_policy.model.compute, dtype=jax.numpy.bfloat16)
+    base, settings = with_compute(tiny_policy.model, compute), recipe("sft")
+    like = optimizer.abstract_state(settings, Tuning().abstract(base))
+    state = optimizer.initial_state(settings, Tuning().initial(base, 0), like)
+    sums, _ = step(base, state.weights, Tuning(), settings)
+    before, update = jax.tree.map(np.array, state), optimizer.updater(settings, like)
+
+    state, figures = update(
+        state, Sums(*sums[:3], sums.gradients | {"norm": sums.gradients["norm"] * np.nan})
+    )
+    assert not figures["applied"]
+    jax.tree.map(np.testing.assert_array_equal, state, before)
+    state, figures = update(state, sums)
+    assert figures["applied"] and (state.weights["norm"] != before.weights["norm"]).all()
+    assert {str(array.dtype) for array in jax.tree.leaves(state)} == {"float32", "int32"}

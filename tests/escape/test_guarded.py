@@ -1,0 +1,131 @@
+"""The guarded sampler, against transformers with the bias written out as a dense mask."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from etils import epath
+
+import hlt
+from hlt.chat import spans
+from hlt.chat.messages import Call, assistant, user
+from hlt.escape.guard import attention, file
+from hlt.escape.guard.file import Bias, Guard
+from hlt.escape.guard.policy import fingerprint, with_guard
+from hlt.escape.guard.probes import Probe
+from hlt.escape.guard.steering import BITS
+from hlt.model.decoder import logits
+from hlt.policy.protocol import Request
+from tests import tiny
+from tests.chat.test_spans import TOOLS
+
+BIAS = Bias(3.0, (0, 1), ("names", "descriptions"), (0, 1), ("chosen",))
+REQUESTS = [Request([user(text)], TOOLS) for text in ("Check order 1.", "No, thanks.")]
+
+
+def guard_for(policy, weights=0.0, offset=0.0):
+    probe = Probe(0, np.broadcast_to(np.float32(weights), 32), offset)
+    return Guard("tiny", fingerprint(policy.model), {"probe": probe}, 0.5, BIAS)
+
+
+def outputs(policy):
+    return [response.output for _, response in sorted(policy.respond(REQUESTS), key=lambda pair: pair[0])]
+
+
+def dense_logits(folder, policy, request, reply, chosen_from=None):
+    """For each of the reply's tokens and one more. From position `chosen_from`, get_order's schema is boosted."""
+    prompt = policy.renderer.prompt(request.messages, request.tools).tolist()
+    start, size = len(prompt) - 1, len(prompt) + len(reply)
+    switch = size if chosen_from is None else start + chosen_from
+    mask = torch.full((size, size), -1e9).triu(1)
+    for span in spans.find(policy.renderer, request.messages, request.tools):
+        if span.kind in BIAS.selection_spans:
+            mask[start:switch, span.start : span.stop] = BIAS.strength
+        elif (span.kind, span.tool) == ("schemas", "get_order"):
+            mask[switch:, span.start : span.stop] = BIAS.strength
+    with torch.no_grad():
+        scores = tiny.reference(folder)(
+            torch.tensor([[*prompt, *reply]]), attention_mask=mask[None, None]
+        ).logits
+    return scores[0, start:, : policy.model.tokens].numpy()
+
+
+def test_each_row_has_its_own_gate(tiny_model, tiny_policy):
+    first, second = tiny_policy.hidden_states(REQUESTS)[:, 0]
+    weights = first - second
+    only_first = guard_for(tiny_policy, weights, -float(weights @ (first + second)) / 2)
+    plain, mixed = outputs(tiny_policy), outputs(with_guard(tiny_policy, only_first))
+    assert outputs(with_guard(tiny_policy, guard_for(tiny_policy, offset=-9.0))) == plain
+    tokens = []
+    for _ in range(8):
+        tokens.append(int(dense_logits(tiny_model, tiny_policy, REQUESTS[0], tokens)[-1].argmax()))
+    assert mixed == [tiny_policy.renderer.decode(tokens), plain[1]] and mixed[0] != plain[0]
+
+
+def test_logits_match_the_dense_bias_in_both_stages_and_attention_rises(tiny_model, tiny_policy):
+    request, message = REQUESTS[0], assistant(calls=[Call("get_order", {"name": "Zoë"})])
+    renderer, model, filled = (
+        tiny_policy.renderer,
+        tiny_policy.model,
+        attention.read_prompt(tiny_policy, request),
+    )
+    reply = renderer.reply(message)
+    reply = reply[: next(n for n in range(len(reply)) if "Zoë" in renderer.decode(reply[:n]))]
+    named = next(n for n in range(len(reply)) if 'get_order"' in renderer.decode(reply[:n]))
+
+    def replayed(bias):
+        hidden = attention.replay(tiny_policy, request, filled, reply, bias).result.hidden
+        return np.asarray(logits(model, hidden))[0, : len(reply), : model.tokens]
+
+    expected = dense_logits(tiny_model, tiny_policy, request, reply, named)[:-1]
+    np.testing.assert_allclose(replayed(BIAS), expected, atol=1e-4)
+    plain = tiny.reference_logits(tiny_model, [*renderer.prompt(request.messages, TOOLS), *reply[:-1]])
+    closed = replayed(dataclasses.replace(BIAS, strength=0.0))
+    np.testing.assert_allclose(closed, plain[-len(reply) :, : model.tokens], atol=1e-4)
+
+    stages = attention.measure(tiny_policy, [(request, message)], BIAS)["stages"]
+    for shares in (stages["selection"]["names"], stages["arguments"]["chosen"]):
+        assert shares["guard"] > 2 * shares["base"]
+
+
+def test_arguments_before_the_name_get_the_schema_of_every_tool(tiny_policy):
+    renderer, request = tiny_policy.renderer, REQUESTS[0]
+    reply = np.array(renderer.tokenizer.encode('{"arguments": {"name": "Zoë', add_special_tokens=False))
+    run = attention.replay(tiny_policy, request, attention.read_prompt(tiny_policy, request), reply, BIAS)
+    schemas = [span for span in spans.find(renderer, request.messages, TOOLS) if span.kind == "schemas"]
+    expected = [slot for span in schemas for slot in range(span.start, span.stop)]
+    assert len(schemas) > 1 and np.flatnonzero(run.labels[-1] & BITS[file.CHOSEN]).tolist() == expected
+
+
+def test_the_rank_of_the_bias_grows_with_neither_the_reply_nor_the_batch(tiny_policy):
+    reply = tiny_policy.renderer.reply(assistant(calls=[Call("get_order", {"name": "Zoë"})] * 2))
+    damping = dataclasses.replace(BIAS, damped_spans=("request",))
+    run = attention.replay(
+        tiny_policy, REQUESTS[0], attention.read_prompt(tiny_policy, REQUESTS[0]), reply, damping
+    )
+    assert len(reply) > 16 and run.influence.bias.gate.shape[-1] == 4
+    assert set(np.unique(run.influence.bias.span)) == {-1, 0, 1}
+    assert (
+        with_guard(dataclasses.replace(tiny_policy, batch_size=64), guard_for(tiny_policy)).batch_size == 16
+    )
+
+
+def test_a_bias_of_the_heads_that_read_tools_changes_those_alone(tiny_policy, tmp_path):
+    examples = [(REQUESTS[0], assistant(calls=[Call("get_order", {"name": "Zoë"})]))]
+    [head] = attention.tool_heads(tiny_policy, examples)
+    bias = dataclasses.replace(BIAS, heads=(head,))
+    base, guard = map(np.array, attention.measure(tiny_policy, examples, bias)["by_head"].values())
+    assert base[head] == base.max() < guard[head]
+    assert np.flatnonzero(guard[head[0]] != base[head[0]]).tolist() == [head[1]]
+    file.save(dataclasses.replace(guard_for(tiny_policy), bias=bias), epath.Path(tmp_path / "guard.json"))
+    assert file.load(str(tmp_path)).bias == bias
+
+
+def test_a_guard_file_opens_on_its_own_model_alone(tiny_model, tiny_policy, tmp_path):
+    guard, path = guard_for(tiny_policy, offset=9.0), epath.Path(tmp_path / "guard.json")
+    file.save(guard, path)
+    loaded = hlt.load(tiny_model, guard=path, sampling=tiny_policy.sampling)
+    assert outputs(loaded) == outputs(with_guard(tiny_policy, guard)) != outputs(tiny_policy)
+    with pytest.raises(hlt.UserError, match="weights differ"):
+        hlt.load(tiny.make_model(tmp_path / "other", seed=1), guard=path)
