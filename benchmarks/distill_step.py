@@ -131,7 +131,7 @@ def time_hlt(
 
     from hlt import defaults
     from hlt.distill import optimizer
-    from hlt.distill.recipe import Recipe
+    from hlt.distill.settings import Recipe
     from hlt.distill.step import Example, Stopwatch, batch_gradients
     from hlt.distill.student import Student
     from hlt.distill.teacher import Teacher

@@ -4,4 +4,4 @@ from hlt import defaults
 
 
 def get_config():
-    return defaults.job("bench", data=defaults.data("all"), bench=defaults.bench())
+    return defaults.job("bench")

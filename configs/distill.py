@@ -6,13 +6,4 @@ from hlt import defaults
 
 
 def get_config(method: str = "sft") -> ConfigDict:
-    return defaults.job(
-        "distill",
-        model=defaults.model(),
-        teacher=defaults.teacher(),
-        mesh=defaults.mesh(),
-        data=defaults.data("train"),
-        bench=defaults.bench(),
-        train=defaults.train(method),
-        sampling=defaults.sampling(),  # for validation
-    )
+    return defaults.job("distill", train=defaults.train(method))

@@ -4,21 +4,10 @@ from ml_collections import ConfigDict
 
 from hlt import defaults, errors
 
-VARIANTS = ("hf", "peft", "data")
+JOBS = {"hf": "export", "peft": "export_peft", "data": "export_data"}
 
 
 def get_config(variant: str = "hf") -> ConfigDict:
-    if variant not in VARIANTS:
-        raise errors.unknown("export variant", variant, VARIANTS)
-    if variant == "data":
-        return defaults.job("export_data", data=defaults.data("train"), bench=defaults.bench())
-    return defaults.job(
-        "export" if variant == "hf" else "export_peft",
-        model={
-            "source": "",  # a training workdir
-            "dtype": "float32",  # of the files; bfloat16 halves them, and rounds away part of a small update
-            "guard": "",  # never exported; setting it only brings a warning that says so
-        },
-        checkpoint="best",  # best, last or a step
-        mesh=defaults.mesh(),
-    )
+    if variant not in JOBS:
+        raise errors.unknown("export variant", variant, JOBS)
+    return defaults.job(JOBS[variant])

@@ -20,13 +20,10 @@ def get_config(variant: str = "1.7b") -> ConfigDict:
     student, teacher = MODELS[size]
     config = defaults.job(
         "distill",
-        model=defaults.model() | {"source": student, "max_prompt_tokens": 8192, "batch_size": 4},
-        teacher=defaults.teacher() | {"source": teacher},
-        mesh=defaults.mesh(),
-        data=defaults.data("train") | {"source": "hf://datasets/Salesforce/APIGen-MT-5k/apigen-mt_5k.json"},
-        bench=defaults.bench(),
+        model={"source": student, "max_prompt_tokens": 8192, "batch_size": 4},
+        teacher={"source": teacher},
+        data={"source": "hf://datasets/Salesforce/APIGen-MT-5k/apigen-mt_5k.json"},
         train=defaults.train(method or "opd"),
-        sampling=defaults.sampling(),
     )
     if config.train.loss != "cross_entropy":
         config.train.loss = "reverse_kl"

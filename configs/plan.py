@@ -18,5 +18,4 @@ def get_config(variant: str = "1.7b") -> ConfigDict:
     config = load_config(f"paper:{variant}")
     config.job = "plan"
     config.topology = SLICES[variant.partition("+")[0]]
-    del config.data, config.bench, config.sampling
     return config

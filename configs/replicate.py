@@ -21,8 +21,6 @@ def get_config() -> ConfigDict:
         bench=defaults.bench(),
         train={key: value for key, value in train.items() if key not in ("tokens", "loss", "learning_rate")},
         sampling=defaults.sampling(max_new_tokens=128),
-        probe=defaults.probe("history"),
-        search=defaults.search("history"),
         checks={  # of `base` and one trained row, beyond the test items; a size of 0 skips its check
             "row": "sft",  # if it is not among `rows`, the longest `opd` is checked
             "items": 44,  # of unseen_functions, and of regenerated

@@ -12,9 +12,10 @@ from typing import Any
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
-from hlt import defaults
+from hlt import defaults, jobs
 from hlt.errors import UserError, unknown
 from hlt.runtime.workdir import flatten
+from hlt.settings import by_key
 
 _PACKAGE = Path(__file__).parent
 # A wheel holds the configs inside the package; a checkout holds them beside it.
@@ -37,7 +38,6 @@ Bundled configs:"""
 class Command:
     config: ConfigDict
     workdir: str
-    chosen: frozenset[str]  # The keys that the user set, as against those left at their defaults.
 
 
 def parse(arguments: Sequence[str]) -> Command | str:
@@ -53,14 +53,12 @@ def parse(arguments: Sequence[str]) -> Command | str:
         raise UserError("Give a config, such as --config=demo. --help lists them.")
 
     config = load_config(known.config)
-    is_bundled = known.config.partition(":")[0] in _bundled()
-    changed = set() if is_bundled else _complete(config)
     given = _read_overrides(config.lock(), overrides)
     config.update_from_flattened_dict(given)
     if known.help:
-        return "\n".join(f"--config.{key}={value!r}" for key, value in _settings(config).items())
+        return _help(config)
     name = Path(known.config).name.replace(".py", "").replace(":", "-")
-    return Command(config, known.workdir or f"runs/{name}", frozenset(changed | given.keys()))
+    return Command(config, known.workdir or f"runs/{name}")
 
 
 def load_config(spec: str) -> ConfigDict:
@@ -74,7 +72,7 @@ def load_config(spec: str) -> ConfigDict:
         if variant and not inspect.signature(get_config).parameters:
             raise UserError(f"The config {name} has no variants. Leave out ':{variant}'.")
         config = get_config(variant) if variant else get_config()
-        _ = config.job
+        config = defaults.job(config.job, **config.to_dict())  # A key that the file lacks takes its default.
     except UserError:
         raise
     except Exception as error:  # a config file is the user's own code
@@ -88,20 +86,10 @@ def _bundled() -> dict[str, Path]:
     return {path.stem: path for path in sorted(CONFIGS.glob("*.py"))}
 
 
-def _complete(config: ConfigDict) -> set[str]:
-    """Adds the keys that a user's file is too old to have. Returns those that it moves from their defaults."""
-    if config.job not in _bundled():
-        return set()
-    own, standard = _settings(config), _settings(load_config(config.job))
-    released = defaults.released(config.job)
-    for key in [key for key in standard if key not in own]:
-        path = key.split(".")
-        if key in released or len(path) == 1 or path[0] in config:
-            added = released.get(key, standard[key])
-            for name in reversed(path):
-                added = ConfigDict({name: added})
-            config.unlock().update(added)
-    return {key for key, value in own.items() if standard.get(key) != value}
+def _help(config: ConfigDict) -> str:
+    helps = {key: field.metadata["help"] for key, field in by_key(jobs.settings_of(config.job))}
+    flags = {key: f"--config.{key}={value!r}" for key, value in _settings(config).items()}
+    return "\n".join(f"{flag:<44} {helps.get(key, '')}".rstrip() for key, flag in flags.items())
 
 
 def _settings(config: ConfigDict) -> dict[str, Any]:

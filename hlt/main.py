@@ -30,7 +30,7 @@ def _execute(command: flags.Command) -> tuple[dict[str, Any], int]:
     from hlt import report
 
     hosts.join()
-    metrics, folder = runner.run(command.config, command.workdir, command.chosen)
+    metrics, folder = runner.run(command.config, command.workdir)
     verdict = report.verdict(command.config.job, metrics, folder)
     if hosts.is_first():
         report.print_tables(command.config.job, metrics)

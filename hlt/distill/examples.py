@@ -16,7 +16,7 @@ from hlt.bench.items import Gold, Item
 from hlt.chat.messages import Message, user
 from hlt.chat.render import Renderer
 from hlt.distill import pipeline
-from hlt.distill.recipe import Recipe
+from hlt.distill.settings import Recipe
 from hlt.distill.step import Example
 from hlt.model.tree import Tokens, shared_length
 from hlt.runtime import hosts
@@ -54,6 +54,7 @@ class Examples:
     student: Viewer
     teacher: Viewer
     recipe: Recipe
+    seed: int = 0
 
     def of_step(self, step: int) -> list[Example]:
         """The batch of a step, counted from 1."""
@@ -82,7 +83,7 @@ class Examples:
 
     @functools.cached_property
     def _batches(self) -> Any:
-        size, steps, seed = self.recipe.batch_size, self.recipe.steps, self.recipe.seed
+        size, steps, seed = self.recipe.batch_size, self.recipe.steps, self.seed
         if self.recipe.batching != "alternating":
             whole = pipeline.by_conversation(
                 self.items, size, steps, seed, lambda item: item.group, _preamble_key
@@ -97,7 +98,7 @@ class Examples:
         )
 
     def _render(self, item: Item, step: int) -> dict[str, list[int]]:
-        is_clean = random.Random(f"{self.recipe.seed}/{step}/{item.id}").random() < self.recipe.original_share
+        is_clean = random.Random(f"{self.seed}/{step}/{item.id}").random() < self.recipe.original_share
         student = dataclasses.replace(self.student, view="original") if is_clean else self.student
         return {
             "student": student.prompt(item).tolist(),
@@ -120,7 +121,7 @@ class Examples:
         return self.recipe.call_margin + math.log((counts[True] + 1) / (counts[False] + 1))
 
     def _seeds(self, step: int, place: int) -> np.ndarray:
-        names = (f"{self.recipe.seed}/{step}/{place}/{rollout}" for rollout in range(self.recipe.rollouts))
+        names = (f"{self.seed}/{step}/{place}/{rollout}" for rollout in range(self.recipe.rollouts))
         return np.array([zlib.crc32(name.encode()) for name in names], np.uint32)
 
 

@@ -15,7 +15,7 @@ from hlt.bench.select import select
 from hlt.chat.render import Renderer
 from hlt.distill import loop, validation
 from hlt.distill.examples import Examples, Viewer, fitting
-from hlt.distill.recipe import Recipe
+from hlt.distill.settings import Recipe
 from hlt.errors import UserError, unknown
 from hlt.model.sources import ModelSource, find_source, load_model
 from hlt.model.tuning import Tuning
@@ -44,7 +44,7 @@ def read_recipe(config: ConfigDict) -> Recipe:
         )
     if config.teacher.view not in _TEACHER_VIEWS:
         raise unknown("teacher.view", config.teacher.view, _TEACHER_VIEWS)
-    recipe = common.options(Recipe, config.train, seed=config.seed)
+    recipe = common.options(Recipe, config.train)
     if config.teacher.source and not recipe.needs_teacher:
         console.warn("teacher.source is not used, as sft trains on the gold alone. Use --config=distill:opd.")
     return recipe
@@ -84,8 +84,8 @@ def distill(
         student,
         teacher if recipe.needs_teacher else None,
         tuning,
-        Examples(kept, student_views["polluted"], teacher_view, recipe),
-        _validation_items(items, kept, [*student_views.values(), teacher_view], recipe),
+        Examples(kept, student_views["polluted"], teacher_view, recipe, config.seed),
+        _validation_items(items, kept, [*student_views.values(), teacher_view], recipe, config.seed),
         workdir,
         notes={
             "base": [source.name, source.revision],
@@ -120,7 +120,7 @@ def _open(
 
 
 def _validation_items(
-    items: Sequence[Item], trained: Sequence[Item], viewers: Sequence[Viewer], recipe: Recipe
+    items: Sequence[Item], trained: Sequence[Item], viewers: Sequence[Viewer], recipe: Recipe, seed: int
 ) -> list[Item]:
     if not recipe.validation_items:
         return []
@@ -130,4 +130,4 @@ def _validation_items(
     if not chosen:
         console.warn("With no validation item, the teacher is not checked and the last step counts as best.")
         return []
-    return select(chosen, "all", recipe.validation_items, recipe.seed)
+    return select(chosen, "all", recipe.validation_items, seed)

@@ -114,7 +114,7 @@ def _start(run: TrainingRun) -> tuple[TrainState, Progress]:
     if items := run.validation_items:
         student = dataclasses.replace(run.student, recent=[])
         views = validation.score(student, items)
-        progress.validation.append(validation.summary(0, views, recipe.validation_mean))
+        progress.validation.append(validation.summary(0, views, "harmonic"))
         if run.teacher:
             teacher, view = dataclasses.replace(run.teacher, recent=student.recent), run.examples.teacher.view
             of_student = validation.check(student, items, "polluted", views["polluted"])
@@ -123,7 +123,7 @@ def _start(run: TrainingRun) -> tuple[TrainState, Progress]:
             )
             validation.warn_if_nothing_to_gain(of_teacher, of_student)
             progress.check = {"teacher": of_teacher, "student": of_student}
-    weights = run.tuning.initial(run.student.model, recipe.seed)
+    weights = run.tuning.initial(run.student.model, run.examples.seed)
     return optimizer.initial_state(recipe, weights, run.abstract_state), progress
 
 
@@ -184,7 +184,7 @@ def _validate(run: TrainingRun, state: TrainState, progress: Progress) -> dict[s
     base = run.student.model
     model = run.tuning.apply(base, run.tuning.working_copy(base, state.weights))
     views = validation.score(dataclasses.replace(run.student, model=model, recent=[]), run.validation_items)
-    scores = validation.summary(progress.steps, views, run.examples.recipe.validation_mean)
+    scores = validation.summary(progress.steps, views, "harmonic")
     progress.validation.append(scores)
     start = progress.validation[0]["score"]
     console.log(

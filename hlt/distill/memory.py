@@ -5,7 +5,7 @@ import numpy as np
 
 from hlt import console
 from hlt.distill import optimizer
-from hlt.distill.recipe import Recipe
+from hlt.distill.settings import Recipe
 from hlt.distill.step import Stopwatch, batch_gradients
 from hlt.distill.student import Student
 from hlt.distill.targets import Example

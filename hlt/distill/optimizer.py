@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from hlt.distill.recipe import Recipe
+from hlt.distill.settings import Recipe
 from hlt.distill.student import Sums
 from hlt.model.tuning import Trainable
 from hlt.runtime import programs

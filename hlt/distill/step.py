@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from jax.sharding import Mesh
 
-from hlt.distill.recipe import Recipe
+from hlt.distill.settings import Recipe
 from hlt.distill.student import Student, Sums, accumulate
 from hlt.distill.targets import Example, place_targets, weigh
 from hlt.distill.teacher import Teacher

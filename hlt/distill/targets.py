@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from flax import struct
 
-from hlt.distill.recipe import Recipe
+from hlt.distill.settings import Recipe
 from hlt.model.continuation import Continuation, lay_out, per_prompt
 from hlt.model.decoder import Chunk, Model
 from hlt.model.prefill import Prefill

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import jax
 
-from hlt.distill.recipe import Recipe
+from hlt.distill.settings import Recipe
 from hlt.distill.targets import Distributions, WeightedCompletions, cut_unlikely, lay_out_weighted
 from hlt.model.continuation import final_hidden, inner_log_probs, per_prompt
 from hlt.model.decoder import Model, head_only

@@ -7,20 +7,18 @@ from typing import Protocol
 from hlt.chat.actions import Action
 from hlt.chat.messages import Message, Tool
 from hlt.errors import UserError
+from hlt.settings import POSITIVE, POSITIVE_SHARE, check, setting
 
 
 @dataclasses.dataclass(frozen=True)
 class Sampling:
-    max_new_tokens: int = 256
-    temperature: float = 0.0  # 0 is greedy
-    top_k: int = 0  # 0 keeps every token
-    top_p: float = 1.0
+    max_new_tokens: int = setting(256, "the longest output", POSITIVE)
+    temperature: float = setting(0.0, "0 is greedy")
+    top_k: int = setting(0, "0 keeps every token")
+    top_p: float = setting(1.0, "1 keeps every token", POSITIVE_SHARE)
 
     def __post_init__(self) -> None:
-        if self.max_new_tokens < 1 or self.temperature < 0 or self.top_k < 0 or not 0 < self.top_p <= 1:
-            raise UserError(
-                f"{self} is out of range: use max_new_tokens >= 1, temperature >= 0, top_k >= 0 and 0 < top_p <= 1."
-            )
+        check(self, vars(self))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,18 +7,12 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 
 from hlt.chat.messages import Call, Message, assistant, number_calls, result, without_reasoning
 from hlt.policy.protocol import Policy, Request, Response
+from hlt.reasoning.settings import Rules
 from hlt.runtime.files import Record
 from hlt.suites import bfcl_backend, loop
 from hlt.suites.bfcl import Task
 
 REASONING = "reasoning_content"
-
-
-@dataclasses.dataclass(frozen=True)
-class Rules:
-    max_steps: int = 20  # as in BFCL, a turn with more calling steps than this ends the episode
-    stop_early: bool = False  # end an episode at the first turn that fails, which cannot change its success
-    parallel: int = 16  # tasks played at once, each in all its arms
 
 
 @dataclasses.dataclass(frozen=True)

@@ -62,4 +62,4 @@ def charts(job: str, metrics: Metrics, workdir: epath.Path) -> list[Chart]:
 def _module(job: str) -> ModuleType:
     from hlt.jobs import ANY_SUITE, JOBS
 
-    return importlib.import_module(f"hlt.{JOBS.get(job, ANY_SUITE)[1]}")
+    return importlib.import_module(f"hlt.{JOBS.get(job, ANY_SUITE).report}")

@@ -7,7 +7,7 @@ from hlt import defaults
 from hlt.bench.items import VIEWS, Gold, Item
 from hlt.chat.messages import Call, user
 from hlt.distill.examples import Examples, Viewer
-from hlt.distill.recipe import Recipe
+from hlt.distill.settings import Recipe
 from tests.runs import TOOLS
 
 

@@ -6,7 +6,7 @@ import jax
 
 from hlt import defaults
 from hlt.distill import memory as plan
-from hlt.distill.recipe import Recipe
+from hlt.distill.settings import Recipe
 from hlt.model.tuning import Tuning
 from hlt.model.weights import abstract_model
 

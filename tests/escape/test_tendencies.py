@@ -1,8 +1,6 @@
 import dataclasses
 from collections import Counter
 
-from tests.escape.test_escape import QUERY
-
 from hlt.chat.actions import Action
 from hlt.chat.messages import Call
 from hlt.escape.configurations import configure, functions
@@ -11,6 +9,7 @@ from hlt.escape.guard.tendencies import Tendency, conditions, tendency
 from hlt.escape.suite import SUITE
 from hlt.policy.protocol import Response
 from hlt.suites import runner
+from tests.escape.test_escape import QUERY
 
 
 def test_the_priors_of_a_worked_example():

@@ -1,0 +1,100 @@
+"""The settings of a training run, and of the jobs around it."""
+
+import dataclasses
+import math
+
+from hlt.bench.settings import BenchSettings, DataSettings
+from hlt.errors import UserError
+from hlt.policy.protocol import Sampling
+from hlt.policy.settings import ModelJob
+from hlt.settings import FINITE, POSITIVE, POSITIVE_SHARE, SHARE, setting
+
+# A method is a choice of whose tokens are trained on, and of the loss on them.
+METHODS = {
+    "sft": {"tokens": "gold", "loss": "cross_entropy"},
+    "seqkd": {"tokens": "teacher", "loss": "cross_entropy"},
+    "offpolicy": {"tokens": "teacher", "loss": "forward_kl"},
+    "opd": {"tokens": "student", "loss": "forward_kl"},
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class TeacherSettings:
+    source: str = setting("", "as model.source; empty is the student at its starting weights")
+    view: str = setting("oracle", "what the teacher sees")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    tokens: str = setting("gold", "whose tokens are trained on", ("student", "teacher", "gold"))
+    loss: str = setting("cross_entropy", "or a divergence from the teacher: forward_kl or reverse_kl")
+    top_k: int = setting(0, "the KL covers both models' top k tokens and one tail bucket; 0 is exact")
+    steps: int = setting(48, "updates of the weights", POSITIVE)
+    batch_size: int = setting(16, "items in a step, over all devices", POSITIVE)
+    batching: str = setting("auto", "", ("auto", "conversations", "alternating"))
+    original_share: float = setting(0.2, "of the items, which the student sees in the Original view", SHARE)
+    reply_weight: float = setting(0.1, "of a gold reply's tokens after the first, which are mostly style")
+    balance: bool = setting(True, "")
+    call_margin: float = setting(0.5, "", FINITE)
+    accumulate: int = setting(1, "passes that a step is split into, to save memory", POSITIVE)
+    cpu_pass_tokens: int = setting(3072, "on a CPU, a pass with more tokens is split again; 0 for no limit")
+    rollouts: int = setting(4, "samples of the student for each item", POSITIVE)
+    temperature: float = setting(1.0, "of those samples")
+    cut_below: float = setting(1e-4, "a sample ends where the teacher finds it less likely than this", SHARE)
+    gold_weight: float = setting(1.0, "of the gold action, against all of an item's samples; 0 leaves it out")
+    max_new_tokens: int = setting(128, "of a sample", POSITIVE)
+    learning_rate: float = setting(5e-4, "at its peak", POSITIVE)
+    warmup: float = setting(0.1, "share of the steps; cosine decay to a tenth follows", SHARE)
+    weight_decay: float = setting(0.0, "AdamW's")
+    clip_norm: float = setting(1.0, "the largest norm of a gradient", POSITIVE)
+    lora_rank: int = setting(16, "0 trains every weight")
+    lora_scale: float = setting(2.0, "of LoRA's update", POSITIVE)
+    lora_layers: float = setting(0.5, "share of the layers that get LoRA, from the top", POSITIVE_SHARE)
+    remat: bool = setting(False, "recompute each layer in the backward pass, to save memory")
+    checkpoint_every: int = setting(4, "steps", POSITIVE)
+    validate_every: int = setting(32, "0 validates only before the first step and after the last")
+    validation_items: int = setting(44, "0 turns off validation, and the check of the teacher")
+
+    def __post_init__(self) -> None:
+        if self.batch_size % self.accumulate:
+            raise UserError(
+                f"train.accumulate={self.accumulate} must divide train.batch_size={self.batch_size}."
+            )
+        if (self.tokens, self.loss) == ("student", "cross_entropy"):
+            raise UserError("The student's own tokens are no target. Change train.loss or train.tokens.")
+
+    @property
+    def soft_targets(self) -> bool:
+        return self.loss != "cross_entropy"
+
+    @property
+    def adds_gold(self) -> bool:
+        return self.tokens == "student" and self.gold_weight > 0
+
+    @property
+    def needs_teacher(self) -> bool:
+        return self.tokens == "teacher" or self.soft_targets
+
+    def frozen_layers(self, layers: int) -> int:
+        return layers - math.ceil(layers * self.lora_layers) if self.lora_rank else 0
+
+
+@dataclasses.dataclass(frozen=True)
+class DistillJob(ModelJob):
+    teacher: TeacherSettings = TeacherSettings()
+    data: DataSettings = DataSettings(split="train")
+    bench: BenchSettings = BenchSettings()
+    train: Recipe = Recipe()
+
+
+@dataclasses.dataclass(frozen=True)
+class DemoJob(DistillJob):
+    data: DataSettings = DataSettings(limit=72)  # This is what is scored. Training takes the `train` split.
+    exam: str = setting("exam:b", "what is scored in place of the built-in test split; empty scores that")
+    sampling: Sampling = Sampling(max_new_tokens=96)
+    train: Recipe = Recipe(steps=24, validate_every=0, validation_items=0)
+
+
+@dataclasses.dataclass(frozen=True)
+class PlanJob(DistillJob):
+    topology: str = setting("v5e-8", "a TPU slice, as Cloud TPU names it")

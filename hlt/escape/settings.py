@@ -1,0 +1,83 @@
+"""The settings of `escape` and `guard`."""
+
+import dataclasses
+
+from hlt.bench.settings import BenchSettings, DataSettings
+from hlt.policy.protocol import Sampling
+from hlt.policy.settings import ModelJob, ScoringJob
+from hlt.settings import FINITE, POSITIVE, SHARE, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class QuerySettings:
+    pairs: int = setting(40, "of queries that share a tool list and need different tools")
+    min_tools: int = setting(2, "a query with fewer borrows unrelated ones from other queries", POSITIVE)
+    max_tools: int = setting(0, "a query with more loses some that it does not use; 0 keeps all")
+    max_characters: int = setting(0, "longer queries, counting their tools, are left out; 0 keeps all")
+
+
+@dataclasses.dataclass(frozen=True)
+class EscapeJob(ScoringJob):
+    sampling: Sampling = Sampling(max_new_tokens=128)
+    data: DataSettings = DataSettings(source="bfcl")
+    bench: BenchSettings = BenchSettings()
+    escape: QuerySettings = QuerySettings()
+    baseline: str = setting("", "an earlier `escape` workdir: adds repair, transfer damage and the verdict")
+
+
+@dataclasses.dataclass(frozen=True)
+class GuardQueries(QuerySettings):
+    conflicts: str = setting(
+        "elicited", "from the model's own names, or as in `escape`", ("elicited", "rules")
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class ProbeSettings:
+    examples: int = setting(160, "queries, or training items, that the probes are fitted on; 0 uses all")
+    controls: int = setting(20, "of those, how many are also posed unfamiliar but without a conflict")
+    l2: float = setting(10.0, "the penalty on a probe's weights, for standardised features", POSITIVE)
+    samples: int = setting(
+        5, "of each query with no tools offered, which show the model's own names", POSITIVE
+    )
+    temperature: float = setting(0.7, "of those samples")
+    max_new_tokens: int = setting(48, "of those samples", POSITIVE)
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchSettings:
+    """A guard's search starts from the first value of each key, and varies one key at a time."""
+
+    examples: int = setting(20, "validation queries or items; 0 uses all")
+    layers: tuple[str, ...] = setting(("near", "wide", "upper"), "also lower, all and tool_heads")
+    strengths: tuple[float, ...] = setting((2.0, 1.0), "lambda, added to attention logits", FINITE)
+    spans: tuple[str, ...] = setting(
+        ("tools", "tools_request"), "also tools_ends, names, request, less_history"
+    )
+    thresholds: tuple[float, ...] = setting((0.5, 0.7, 0.9), "tau; only the lowest costs decoding", SHARE)
+
+
+@dataclasses.dataclass(frozen=True)
+class ComparisonSettings:
+    queries: int = setting(
+        24, "the first of the test queries, on which other methods are tried; 0 skips them"
+    )
+    vector_scales: tuple[float, ...] = setting((0.25, 0.5, 1.0, 4.0), "for the steering baselines", FINITE)
+    fine_tuned: str = setting("", "the workdir of `distill:sft` with this workdir's c1/ as its data.source")
+    relign: str = setting("", "likewise, from relign/")
+    paladin: str = setting("", "likewise, from paladin/")
+    gorilla: str = setting("", "likewise, from gorilla/")
+
+
+@dataclasses.dataclass(frozen=True)
+class GuardJob(ModelJob):
+    target: str = setting("escape", "what to guard against", ("escape", "history"))
+    sampling: Sampling = Sampling(max_new_tokens=96)
+    data: DataSettings = DataSettings(source="bfcl", limit=80)
+    bench: BenchSettings = BenchSettings()
+    escape: GuardQueries = GuardQueries(pairs=20)
+    probe: ProbeSettings = ProbeSettings()
+    search: SearchSettings = SearchSettings()
+    comparisons: ComparisonSettings = ComparisonSettings()
+    attention_examples: int = setting(8, "test prompts on which attention by span is measured")
+    stop_after: str = setting("test", "a later run goes on from there", ("probes", "search", "test"))
