@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import random
 import sqlite3
 from collections import Counter, defaultdict
@@ -17,12 +16,12 @@ from hlt.bench.decisions import Decision, Unfit, find_decisions
 from hlt.bench.errands import Errand, find_errands
 from hlt.bench.items import Item
 from hlt.bench.registry import Intervention, load_interventions
+from hlt.bench.splits import group_of, split_of
 from hlt.chat.messages import Conversation, Message, calls_of, number_calls
 from hlt.errors import unknown
 from hlt.logs.audit.conventions import Conventions
 from hlt.logs.audit.transcript import Transcript
 
-_LOG_SPLITS = ("train",) * 7 + ("validation",) + ("test",) * 2
 _TRIES = 6  # decisions that a conversation tries for its next item
 _SHORTEST_LITERAL = 3  # A shorter one turns up in outputs by chance.
 
@@ -76,7 +75,7 @@ def build_items(
     # SQLite keeps a database with no name in a temporary file, so memory does not grow with the log.
     with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as seen:
         seen.execute("CREATE TABLE decisions (id TEXT PRIMARY KEY)")
-        for harvest in map_blocks(build_block, conversations, _split_of, settings.workers):
+        for harvest in map_blocks(build_block, conversations, split_of, settings.workers):
             # A copy of a conversation, or of its start, must not reach a second split.
             insert = "INSERT OR IGNORE INTO decisions VALUES (?)"
             new = {decision for decision in harvest.gold_calls if seen.execute(insert, [decision]).rowcount}
@@ -117,7 +116,7 @@ class _Host:
         self, conversation: Conversation, settings: BuildSettings, donors: Mapping[str, Sequence[Errand]]
     ) -> None:
         self._settings, self._donors = settings, donors
-        self._group, self._split = _group_of(conversation), _split_of(conversation)
+        self._group, self._split = group_of(conversation), split_of(conversation)
         self._tried: set[tuple[str, str]] = set()
         skipped: dict[str, Counter[str]] = defaultdict(Counter)
         self.decisions = list(find_decisions(conversation, skipped["decisions"], settings.conventions))
@@ -262,21 +261,3 @@ def _own_literals(literals: Iterable[str], trace: Iterable[Message], real: str) 
 
 def _rng(decision: Decision, intervention: Intervention, seed: int) -> random.Random:
     return random.Random(f"{seed}/{decision.id}/{intervention.name}")
-
-
-def _group_of(conversation: Conversation) -> str:
-    """Its task. Where the log names none, conversations that are alike up to their first call share a group."""
-    if conversation.group:
-        return conversation.group
-    digest = hashlib.sha256()
-    for message in conversation.messages:
-        digest.update(reading.fingerprint(message))
-        if "tool_calls" in message:
-            break
-    return digest.hexdigest()[:16]
-
-
-def _split_of(conversation: Conversation) -> str:
-    """By the group's name alone, so that no seed and no later log moves a task to another split."""
-    digest = hashlib.sha256(ascii(_group_of(conversation)).encode()).digest()
-    return conversation.split or _LOG_SPLITS[int.from_bytes(digest) % len(_LOG_SPLITS)]
