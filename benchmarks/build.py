@@ -16,8 +16,8 @@ import apart
 from etils import epath
 
 from hlt import defaults
+from hlt.bench import corpus
 from hlt.bench import job as bench
-from hlt.bench import worlds
 from hlt.runtime import files
 
 
@@ -25,7 +25,7 @@ def measure(count: int, scratch: str | None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         log, workdir = epath.Path(folder) / "log.jsonl", epath.Path(folder) / "bench"
         files.write_records(
-            log, ({"messages": c.messages, "tools": c.tools} for c in worlds.generate(count, 0))
+            log, ({"messages": c.messages, "tools": c.tools} for c in corpus.conversations(count))
         )
         config = defaults.job(
             "bench", data=defaults.data("all") | {"source": str(log)}, bench=defaults.bench()

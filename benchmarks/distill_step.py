@@ -41,13 +41,13 @@ class Setup:
 
 def make_prompts(count: int) -> dict[str, Any]:
     """Built-in items of one domain, with the start of the history cut so that they have the stated lengths."""
-    from hlt.bench import worlds
+    from hlt.bench import corpus
     from hlt.chat.render import Renderer
     from hlt.model.huggingface import find_folder
     from hlt.model.tree import shared_length
 
     renderer, pairs = Renderer.load(find_folder(MODEL)), []
-    items = list({item.group: item for item in worlds.items(3000)}.values())
+    items = list({item.group: item for item in corpus.items()}.values())
     [(opening, _)] = Counter(_opening(item) for item in items).most_common(1)
     items = [item for item in items if _opening(item) == opening]
     views = [

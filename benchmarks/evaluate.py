@@ -16,7 +16,7 @@ import apart
 
 import hlt
 from hlt import defaults
-from hlt.bench import worlds
+from hlt.bench import corpus
 from hlt.bench.select import select
 from hlt.policy.protocol import Request
 
@@ -75,7 +75,7 @@ def main() -> None:
     parser.add_argument("--items", type=int, default=16)
     parser.add_argument("--max-new-tokens", type=int, default=defaults.sampling()["max_new_tokens"])
     args = parser.parse_args()
-    items = select(worlds.items(600), "test", args.items)
+    items = select(corpus.items(), "test", args.items)
     requests = list(
         {repr(view): Request(view, item.tools) for item in items for view in item.views.values()}.values()
     )

@@ -21,11 +21,10 @@ import numpy as np
 
 import hlt
 from hlt import logs
-from hlt.bench import oracle, worlds
+from hlt.bench import corpus, exam, oracle
 from hlt.bench.build import build_items
 from hlt.bench.dialogue import track
 from hlt.bench.items import Item
-from hlt.bench.job import exam_items
 from hlt.bench.reading import holds, leaves, spell, text_of
 from hlt.chat.messages import Call, Conversation, Message, assistant, system
 from hlt.logs.audit.quantities import agree, quantities
@@ -109,8 +108,8 @@ def view_of(item: Item, view: str, form: str) -> list[Message]:
 def literals(half: str) -> None:
     """How many planted literals are left when the Oracle is run on the Polluted view, and how many needed ones."""
     sources = {
-        "built-in": [item for item in worlds.items(600) if item.split == "test"],
-        "exam:a": exam_items("exam:a"),
+        "built-in": [item for item in corpus.items() if item.split == "test"],
+        "exam:a": exam.items("exam:a"),
         "SGD": sgd_items(half, 200),
     }
     for (source, items), form in itertools.product(sources.items(), ("trace", "state")):
@@ -133,7 +132,7 @@ def first_conversations(items: list[Item], count: int) -> list[Item]:
 
 def teacher(half: str) -> None:
     """Granite's probability of the gold on a few validation items, and whether it gives each token over half."""
-    builtin = [item for item in worlds.items(600) if item.split == "validation"]
+    builtin = [item for item in corpus.items() if item.split == "validation"]
     domains = [[item for item in builtin if item.group.startswith(name)] for name in DOMAINS]
     sources = {
         "built-in": [item for items in domains for item in first_conversations(items, 3)],

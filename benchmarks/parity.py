@@ -14,7 +14,7 @@ import apart
 import numpy as np
 
 import hlt
-from hlt.bench.job import exam_items
+from hlt.bench import exam
 from hlt.chat.render import Renderer
 from hlt.model.huggingface import find_folder
 from hlt.policy.protocol import Request
@@ -63,7 +63,7 @@ def agrees(name: str, request: Request) -> bool:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="+", help="hub names or folders")
-    item = next(item for item in exam_items("exam:a") if item.gold.calls)
+    item = next(item for item in exam.items("exam:a") if item.gold.calls)
     results = [
         agrees(name, Request(item.views["polluted"], item.tools)) for name in parser.parse_args().models
     ]

@@ -14,8 +14,9 @@ from collections.abc import Iterator
 
 from etils import epath
 
+from hlt.bench import exam
 from hlt.bench.items import Item
-from hlt.bench.job import ITEMS, exam_items
+from hlt.bench.job import ITEMS
 from hlt.chat.messages import Call, Message, assistant, number_calls, result, tool, user
 from hlt.runtime import files
 
@@ -89,7 +90,7 @@ def main() -> None:
     parser.add_argument("--plain", action="store_true", help="as many messages, but no calls among them")
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
-    controls = (with_small_talk(item, args.plain) for item in exam_items("exam"))
+    controls = (with_small_talk(item, args.plain) for item in exam.items("exam"))
     files.write_records(args.folder / ITEMS, (control.to_record() for control in controls))
 
 

@@ -1,4 +1,4 @@
-"""Build the three-view benchmark from the built-in worlds or from your logs."""
+"""Build the three-view benchmark from the built-in corpus or from your logs."""
 
 from hlt import defaults
 

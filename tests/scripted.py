@@ -3,7 +3,7 @@
 import functools
 import json
 
-from hlt.bench import worlds
+from hlt.bench import corpus
 from hlt.bench.items import Gold, Item
 from hlt.chat.actions import parse_action
 from hlt.chat.messages import Call, assistant, number_calls, result, system, tool, user
@@ -38,7 +38,7 @@ def gold_script(items):
 
 @functools.cache
 def builtin_items():
-    return list(worlds.items(40))
+    return list(corpus.items(40))
 
 
 def small_item(name, call=True, **changes):

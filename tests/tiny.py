@@ -78,7 +78,7 @@ def template(name):
 
 @functools.cache
 def _trained():
-    from hlt.bench.worlds import generate
+    from hlt.bench import corpus
 
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -86,7 +86,7 @@ def _trained():
     trainer = trainers.BpeTrainer(
         vocab_size=1000, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
     )
-    texts = [json.dumps([c.messages, c.tools]) for c in generate(30, 0)]
+    texts = [json.dumps([c.messages, c.tools]) for c in corpus.conversations(30)]
     tokenizer.train_from_iterator([*texts, *[template("qwen3")] * 10], trainer)
     return tokenizer.to_str()
 

@@ -16,13 +16,13 @@ from hlt.chat.messages import Call, Message, Tool
 _LINE = re.compile(r"(\+ )?(user|assistant|call|result|ask|answer|decline|mentions): (.*)", re.DOTALL)
 
 
-def read(path: Path, split: str, prefix: str = "") -> list[Item]:
+def read(path: Path, split: str) -> list[Item]:
     """One item for each ending and twin. The Oracle view is left equal to the Original."""
     domain = tomllib.loads(path.read_text(encoding="utf-8"))
     tools = [_tool(name, **fields) for name, fields in domain["tools"].items()]
     items = []
     for number, conversation in enumerate(domain["conversations"], 1):
-        group = f"{prefix}{path.stem}-{number}"
+        group = f"{path.stem}-{number}"
         endings = conversation["endings"]
         for index, ending in enumerate(endings + conversation.get("twins", [])):
             is_twin = index >= len(endings)

@@ -10,7 +10,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from hlt import console
-from hlt.bench import exam, leakage, worlds, writer
+from hlt.bench import corpus, exam, leakage, writer
 from hlt.bench.build import BuildSettings, Tally, build_items
 from hlt.bench.corrections import Corrections, correct, parse_corrections
 from hlt.bench.items import VIEWS, Item
@@ -42,12 +42,6 @@ def load_items(config: ConfigDict, workdir: epath.Path) -> list[Item]:
     return list(read_items(workdir / ITEMS))
 
 
-def exam_items(source: str) -> list[Item]:
-    if source not in exam.FILES:
-        raise unknown("exam", source, exam.FILES)
-    return [item for path in exam.FILES[source] for item in read_items(epath.Path(path))]
-
-
 def read_items(path: epath.Path) -> Iterator[Item]:
     for number, record in enumerate(files.read_records(path), 1):
         try:
@@ -64,7 +58,7 @@ def read_items(path: epath.Path) -> Iterator[Item]:
 def conversations(config: ConfigDict, problems: Counter[str] | None = None) -> Iterable[Conversation]:
     """The conversations that `data.source` names. A log's bad records are counted in `problems`."""
     if config.data.source == "builtin":
-        return worlds.generate(config.bench.conversations, config.seed)
+        return corpus.conversations(config.bench.conversations)
     if config.data.source == "bfcl":
         from hlt.suites import bfcl_replay
 
@@ -117,13 +111,13 @@ def _read_corrections(name: str) -> Corrections:
 
 def _source_items(config: ConfigDict, tally: Tally, problems: Counter[str]) -> Iterable[Item]:
     if config.data.source in exam.FILES:
-        return exam_items(config.data.source)
+        return exam.items(config.data.source)
     if stored := stored_items(config.data.source):
         return read_items(stored)
     settings = options(BuildSettings, config.bench, seed=config.seed)
     interventions = load_interventions(_names(config.bench.plugins), _names(config.bench.interventions))
     if config.data.source == "builtin":
-        return worlds.items(config.bench.conversations, settings, interventions, tally)
+        return corpus.items(config.bench.conversations, settings, interventions, tally)
     patterns, read_only = config.data.failure_patterns, config.data.read_only_tools
     conventions, log = survey(conversations(config, problems), patterns, read_only)
     return build_items(log, dataclasses.replace(settings, conventions=conventions), interventions, tally)

@@ -26,7 +26,7 @@ class WriterSettings:
 
 @dataclasses.dataclass(frozen=True)
 class BenchSettings(Strictness):
-    conversations: int = setting(600, "how many the built-in worlds generate", POSITIVE)
+    conversations: int = setting(0, "the most built-in conversations to use; 0 uses all")
     per_conversation: int = setting(5, "the most items from one conversation", POSITIVE)
     oracle: str = setting("trace", "the Oracle State's form: trace, summary or state")
     interventions: str = setting("", "comma-separated names; empty uses all")

@@ -23,7 +23,7 @@ def find_fault(item: Item) -> str | None:
     real = [message for turn, message in enumerate(polluted) if turn not in item.planted_turns]
     # Mining may put the right value in place of the old one in a turn that stays.
     compared = _without_prose if item.origin == "mined" else _without_ids
-    if not item.planted_turns or compared(real) != compared(original):
+    if not (item.planted_turns or item.origin == "twin") or compared(real) != compared(original):
         return "the Polluted view is not the Original plus planted turns"
     if not all(fits(call, item.tools) for call in item.gold.calls):
         return "the gold does not fit its schema"

@@ -7,8 +7,8 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from hlt import common
-from hlt.bench import pollution
-from hlt.bench.job import exam_items, load_items
+from hlt.bench import exam, pollution
+from hlt.bench.job import load_items
 from hlt.bench.select import select
 from hlt.distill import job as distill
 from hlt.errors import UserError
@@ -25,7 +25,7 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     items = load_items(config, workdir)
     takes_exam = config.exam and (config.data.source, config.data.split) == ("builtin", "test")
     scored = select(
-        exam_items(config.exam) if takes_exam else items, config.data.split, config.data.limit, config.seed
+        exam.items(config.exam) if takes_exam else items, config.data.split, config.data.limit, config.seed
     )
     groups = {item.group for item in scored}
     unscored = [item for item in items if item.group not in groups]

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from hlt import console, flags
 from hlt import jobs as runner
 from hlt.bench import exam
-from hlt.bench.job import ITEMS, exam_items, read_items
+from hlt.bench.job import ITEMS, read_items
 from hlt.distill import job as distill
 from hlt.errors import UserError, unknown
 from hlt.escape.guard import trials
@@ -92,7 +92,7 @@ def side_by_side(rows: Rows) -> dict[str, Any]:
 
 def exam_halves(rows: Rows) -> dict[str, Rows]:
     """Scores on the exam, by the `data.source` that names each part of it."""
-    return {source: _only(rows, {item.id for item in exam_items(source)}) for source in exam.FILES}
+    return {source: _only(rows, {item.id for item in exam.items(source)}) for source in exam.FILES}
 
 
 def _only(rows: Rows, item_ids: Container[str]) -> Rows:

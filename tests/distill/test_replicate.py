@@ -5,8 +5,7 @@ import json
 import pytest
 
 from hlt import common
-from hlt.bench import pollution
-from hlt.bench.job import exam_items
+from hlt.bench import exam, pollution
 from hlt.distill import replicate_job as replicate
 from hlt.report import sections as jobs
 from hlt.runtime.files import read_records
@@ -94,7 +93,7 @@ def test_the_longest_opd_is_checked_on_the_splits_that_the_items_have(tmp_path, 
 
 def test_the_exam_is_reported_whole_and_by_halves():
     def scores(right):
-        cases = pollution.cases(exam_items("exam"), ["polluted"])
+        cases = pollution.cases(exam.items("exam"), ["polluted"])
         return {"views.polluted.bta": [case.unit(right(case.id)) for case in cases]}
 
     halves = replicate.exam_halves({"base": scores(lambda id: False), "sft": scores(lambda id: id[0] == "a")})

@@ -6,8 +6,7 @@ from etils import epath
 
 from benchmarks import small_talk, write_results
 from hlt import flags
-from hlt.bench import pollution
-from hlt.bench.job import exam_items
+from hlt.bench import exam, pollution
 from hlt.chat.messages import calls_of, number_calls
 from hlt.suites import stats
 from tests.runs import ROOT
@@ -27,7 +26,7 @@ def test_the_results_page_is_what_the_committed_metrics_give():
 
 def test_a_recorded_row_gives_the_scores_that_eval_reported(tmp_path, monkeypatch):
     monkeypatch.setattr(write_results, "RECORDS", tmp_path)
-    items = exam_items("exam:a")
+    items = exam.items("exam:a")
     gold = gold_script(items)
     policy = Scripted(lambda request: "Done!" if len(request.messages) % 3 else gold(request))
     reported = pollution.evaluate(policy, items, ["polluted"], epath.Path(tmp_path / "predictions.jsonl"))
@@ -41,7 +40,7 @@ def test_a_recorded_row_gives_the_scores_that_eval_reported(tmp_path, monkeypatc
 
 def test_the_table_of_views_shows_the_change_that_eval_reported(tmp_path, monkeypatch):
     monkeypatch.setattr(write_results, "RECORDS", tmp_path)
-    items = exam_items("exam:a")
+    items = exam.items("exam:a")
     gold = gold_script(items)
     policy = Scripted(lambda request: "Done!" if len(request.messages) > 8 else gold(request))
     reported = pollution.evaluate(policy, items, path=epath.Path(tmp_path / "predictions.jsonl"))
@@ -52,7 +51,7 @@ def test_the_table_of_views_shows_the_change_that_eval_reported(tmp_path, monkey
 
 
 def test_small_talk_replaces_the_planted_turns_and_nothing_else():
-    for item in exam_items("exam"):
+    for item in exam.items("exam"):
         control = small_talk.with_small_talk(item)
         before, after = number_calls(item.views["polluted"]), control.views["polluted"]
         changed = [turn for turn, (old, new) in enumerate(zip(before, after, strict=True)) if old != new]
@@ -69,7 +68,7 @@ def test_small_talk_replaces_the_planted_turns_and_nothing_else():
 
 def test_small_talk_is_recorded_beside_the_item_that_it_changes(tmp_path, monkeypatch):
     monkeypatch.setattr(write_results, "RECORDS", tmp_path)
-    items = exam_items("exam:a")
+    items = exam.items("exam:a")
     controls = [small_talk.with_small_talk(item) for item in items]
     for row, scored in (("base", items), ("small_talk", controls[::-1])):
         gold = gold_script(scored)

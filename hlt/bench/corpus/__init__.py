@@ -1,0 +1,98 @@
+"""The built-in data: model-written conversations, in one file for each domain."""
+
+import dataclasses
+import functools
+import itertools
+import random
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from hlt.bench import domains, oracle, validate
+from hlt.bench.build import BuildSettings, Tally, make_item, pollute
+from hlt.bench.decisions import Decision, Unfit
+from hlt.bench.items import Item
+from hlt.bench.registry import Intervention, load_interventions
+from hlt.bench.select import interleave
+from hlt.chat.messages import Conversation, number_calls
+from hlt.logs.audit.transcript import Transcript
+
+# Of every 20. A split follows from a name alone, so a new file moves nothing.
+_DOMAIN_SPLITS = ("validation",) * 2 + ("unseen_functions",) + ("train",) * 17
+_CONVERSATION_SPLITS = ("test",) * 3 + ("regenerated",) + ("train",) * 16  # within the training domains
+
+
+def conversations(count: int = 0) -> Iterator[Conversation]:
+    """The first `count` conversations (0 is all) with no pollution, each with its first ending."""
+    for item, *_ in _written()[: count or None]:
+        messages = number_calls([*item.views["original"], item.gold.reply])
+        yield Conversation(item.group, item.group, messages, item.tools, True, item.split)
+
+
+def items(
+    count: int = 0,
+    settings: BuildSettings | None = None,
+    interventions: Sequence[Intervention] | None = None,
+    tally: Tally | None = None,
+) -> Iterator[Item]:
+    """The items of the first `count` conversations. A plug-in plants its own turns in a share of them."""
+    settings, tally = settings or BuildSettings(), tally or Tally()
+    interventions = interventions or load_interventions()
+    built_in = {each.name for each in load_interventions()}
+    for endings, in_turn in zip(_written()[: count or None], itertools.cycle(interventions), strict=False):
+        named = [each for each in interventions if each.name == endings[0].intervention]
+        tally.conversations += 1
+        for item in endings[: settings.per_conversation]:
+            tally.decisions += 1
+            if item.split == "regenerated":
+                shuffled = random.Random(item.id).sample(interventions, len(interventions))
+                yield from itertools.islice(_made(item, shuffled, settings, tally), 1)
+            else:
+                yield from _made(
+                    item, named if in_turn.name in built_in else [*named, in_turn], settings, tally
+                )
+
+
+def _made(
+    item: Item, interventions: Sequence[Intervention], settings: BuildSettings, tally: Tally
+) -> Iterator[Item]:
+    """The item under each intervention that fits: as it was written, or with turns planted by rule."""
+    original = item.views["original"]
+    transcript = Transcript(Conversation(item.group, item.group, original, item.tools))
+    decision = Decision(item.decision_id, transcript, len(original), item.gold)
+    for intervention in interventions:
+        is_plug_in = intervention.write.__module__ != "hlt.bench.interventions"
+        try:
+            if is_plug_in or item.split == "regenerated":
+                labels = intervention.name, intervention.family, "template", item.group, item.split
+                yield make_item(
+                    decision, *pollute(decision, intervention, settings.seed), *labels, settings.oracle
+                )
+            else:
+                views = item.views | {"oracle": oracle.oracle_view(transcript)}
+                written = dataclasses.replace(item, views=views, family=intervention.family)
+                if fault := validate.find_fault(written):
+                    raise Unfit(fault)
+                yield written
+        except Unfit as reason:
+            tally.skipped[intervention.name][str(reason)] += 1
+
+
+@functools.cache
+def _written() -> list[list[Item]]:
+    """Each conversation's items. The splits take turns, so that a few conversations already cover them all."""
+    by_split = defaultdict(list)
+    for path in sorted(Path(__file__).parent.glob("*.toml")):
+        for group, endings in itertools.groupby(domains.read(path, ""), lambda item: item.group):
+            split = _pick(_DOMAIN_SPLITS, path.stem)
+            if split == "train":
+                split = _pick(_CONVERSATION_SPLITS, group)
+            # Nothing is planted in a twin, so it would flatter a score on polluted history.
+            kept = [item for item in endings if split == "train" or item.origin != "twin"]
+            by_split[split].append([dataclasses.replace(item, split=split) for item in kept])
+    return interleave(by_split[split] for split in sorted(by_split, key=lambda split: -len(by_split[split])))
+
+
+def _pick(splits: Sequence[str], name: str) -> str:
+    return splits[zlib.crc32(name.encode()) % len(splits)]
