@@ -130,7 +130,8 @@ class Author:
     def report(self, call: Call, outcome: dict[str, Any]) -> str:
         """What the assistant says after a call."""
         news = phrases.facts({key: value for key, value in outcome.items() if key not in call.arguments})
-        return self.say("found", facts=news) if reading.is_lookup(call.name) and news else self.say("done")
+        is_lookup = self.decision.transcript.is_read_only(call.name)
+        return self.say("found", facts=news) if is_lookup and news else self.say("done")
 
     def place(self, turns: list[Message], slot: int | None = None, about: Call | None = None) -> Pollution:
         """Fits turns, from a user's to an assistant's, into the history, by default as late as possible.

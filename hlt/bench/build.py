@@ -18,7 +18,6 @@ from hlt.bench.items import Item
 from hlt.bench.registry import Intervention, load_interventions
 from hlt.bench.splits import group_of, split_of
 from hlt.chat.messages import Conversation, Message, calls_of, number_calls
-from hlt.errors import unknown
 from hlt.logs.audit.conventions import Conventions
 from hlt.logs.audit.transcript import Transcript
 
@@ -28,15 +27,10 @@ _SHORTEST_LITERAL = 3  # A shorter one turns up in outputs by chance.
 
 @dataclasses.dataclass(frozen=True)
 class BuildSettings:
-    oracle: str = "trace"
     per_conversation: int = 5  # the most items from one conversation, each of another intervention
     seed: int = 0
     workers: int = 1
     conventions: Conventions = dataclasses.field(default_factory=Conventions)
-
-    def __post_init__(self) -> None:
-        if self.oracle not in oracle.FORMS:
-            raise unknown("bench.oracle", self.oracle, oracle.FORMS)
 
 
 @dataclasses.dataclass
@@ -170,10 +164,10 @@ class _Host:
         author = Author(decision, rng, self._group, self.errands, self._donors)
         pollution = intervention.write(decision, author)
         labels = intervention.name, intervention.family, author.origin, self._group, self._split
-        return make_item(decision, pollution, author.planted, *labels, self._settings.oracle)
+        return make_item(decision, pollution, author.planted, *labels)
 
     def _mined_item(self, decision: Decision, mined: mining.Mined, intervention: Intervention) -> Item:
-        views = _views(decision.transcript, mined.original, decision.original, self._settings.oracle)
+        views = _views(decision.transcript, mined.original, decision.original)
         labels = intervention.name, intervention.family, "mined", self._group, self._split
         return _valid_item(decision, views, mined.planted_turns, mined.literals, *labels)
 
@@ -195,20 +189,26 @@ def make_item(
     origin: str,
     group: str,
     split: str,
-    oracle_form: str,
 ) -> Item:
     """The three views of a decision. `literals` are the misleading values. Raises `Unfit` if a rule is broken."""
     polluted, turns = polluted_view(decision, pollution)
-    views = _views(decision.transcript, decision.original, polluted, oracle_form)
+    views = _views(decision.transcript, decision.original, polluted)
     real = f"{decision.text}\n{validate.gold_text(decision.gold)}"
     planted = _own_literals(literals, (polluted[turn] for turn in turns), real)
     return _valid_item(decision, views, turns, planted, intervention_name, family, origin, group, split)
 
 
-def _views(
-    log: Transcript, original: list[Message], polluted: list[Message], oracle_form: str
-) -> dict[str, list[Message]]:
-    oracle_view = oracle.oracle_view(oracle.prompt_of(log, original), oracle_form)
+def _views(log: Transcript, original: list[Message], polluted: list[Message]) -> dict[str, list[Message]]:
+    # A failure that was inferred from a later retry is left out, as the Oracle must not see later turns.
+    results = {
+        turn: message["content"] for turn, message in enumerate(log.messages) if message["role"] == "tool"
+    }
+    failures = {
+        text
+        for turn, text in results.items()
+        if turn in log.conversation.failed or any(p.search(text) for p in log.conventions.failure_patterns)
+    }
+    oracle_view = oracle.oracle_view(original, failures, log.is_read_only)
     return {"original": original, "polluted": polluted, "oracle": oracle_view}
 
 

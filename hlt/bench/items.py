@@ -44,7 +44,7 @@ class Item:
     planted: tuple[str, ...] = ()  # literals that only the pollution holds
     family: str = ""
     planted_turns: tuple[int, ...] = ()  # indices into the Polluted view
-    model_written: tuple[str, ...] = ()  # the views that a model wrote
+    model_written: tuple[str, ...] = ()  # the views that a model wrote, where the file says so
     origin: str = ""  # mined, transplanted, template or written; empty if it is not known
     source: Source | None = None  # where the gold is in the log
 

@@ -3,25 +3,24 @@
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from etils import epath
 from ml_collections import ConfigDict
 
 from hlt import console
-from hlt.bench import corpus, exam, leakage, writer
+from hlt.bench import corpus, exam, leakage
 from hlt.bench.build import BuildSettings, Tally, build_items
 from hlt.bench.corrections import Corrections, correct, parse_corrections
 from hlt.bench.items import VIEWS, Item
 from hlt.bench.registry import load_interventions
 from hlt.bench.select import check_split, no_items, select
 from hlt.bench.summary import Summary
-from hlt.chat.messages import Conversation, Message
+from hlt.chat.messages import Conversation
 from hlt.common import options
-from hlt.errors import UserError, unknown
+from hlt.errors import UserError
 from hlt.logs.audit.conventions import survey
-from hlt.policy.protocol import Request, Sampling
 from hlt.runtime import files, hosts
 
 ITEMS = "items.jsonl"
@@ -75,14 +74,10 @@ def _build(config: ConfigDict, workdir: epath.Path, split: str, limit: int, with
     workdir.mkdir(parents=True, exist_ok=True)
     source, tally, problems = config.data.source, Tally(), Counter[str]()
     corrections = _read_corrections(config.bench.corrections)
-    views = _names(config.bench.writer.views)
-    complete = _open_writer(config.bench.writer, workdir) if views and not stored_items(source) else None
 
     items = correct(_source_items(config, tally, problems), corrections, tally.skipped["corrections"])
     items = _not_empty(items, source, tally)
     items = iter(select(items, split, limit, config.seed)) if limit else _of_split(items, split)
-    if complete and tally.conversations:
-        items = _not_empty(writer.rewrite(items, views, complete, tally), source, tally)
 
     def records() -> Iterator[files.Record]:
         summary = Summary()
@@ -141,26 +136,6 @@ def stored_items(source: str) -> epath.Path | None:
     path = epath.Path(source).expanduser()
     path = path if path.name == ITEMS else path / ITEMS
     return path if path.parent.is_dir() and path.exists() else None
-
-
-def _open_writer(config: ConfigDict, workdir: epath.Path) -> writer.Complete:
-    from hlt.policy.endpoint import Endpoint, EndpointPolicy
-    from hlt.suites.loop import predict
-
-    for view in set(_names(config.views)) - set(writer.WRITABLE):
-        raise unknown("bench.writer.views", view, writer.WRITABLE)
-    if not (config.endpoint and config.source):
-        raise UserError(
-            "bench.writer.views needs a server: set bench.writer.endpoint and bench.writer.source."
-        )
-    policy = EndpointPolicy(options(Endpoint, config), Sampling(config.max_new_tokens))
-
-    def complete(prompts: Mapping[str, list[Message]]) -> dict[str, str]:
-        requests = {key: Request(messages) for key, messages in prompts.items()}
-        responses = predict(policy, requests, workdir / "written.jsonl", "Writing views")
-        return {key: r.action.text for key, r in responses.items() if r.action and r.action.kind == "text"}
-
-    return complete
 
 
 def _of_split(items: Iterable[Item], split: str) -> Iterator[Item]:

@@ -21,8 +21,6 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
 def headline(metrics: Metrics) -> dict[str, Cell]:
     counts = {name: metrics.get(name) for name in ("conversations", "decisions", "items")}
     counts["interventions"] = len(metrics["by_intervention"])
-    counts["model-written items"] = metrics["model_written"] or None
-    counts["writer's acceptance"] = _percent(metrics["writer"]["acceptance"]) if "writer" in metrics else None
     return {label(name): cell(count) for name, count in counts.items() if count is not None}
 
 

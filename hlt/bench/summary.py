@@ -14,7 +14,6 @@ class Summary:
     def __init__(self) -> None:
         self._counts: dict[str, Counter[str]] = defaultdict(Counter)
         self._items_by_tool = Counter[str]()
-        self._model_written = 0
         self._leakage = Leakage()
 
     def add(self, item: Item) -> None:
@@ -29,14 +28,10 @@ class Summary:
         for name, label in labels.items():
             self._counts[name][label] += 1
         self._items_by_tool.update({call.name for call in item.gold.calls})
-        self._model_written += bool(item.model_written)
         self._leakage.add(item)
 
     def metrics(self, tally: Tally, bad_records: Counter[str], with_leakage: bool) -> dict[str, Any]:
-        metrics: dict[str, Any] = {
-            "items": self._counts["split"].total(),
-            "model_written": self._model_written,
-        }
+        metrics: dict[str, Any] = {"items": self._counts["split"].total()}
         metrics |= {f"by_{name}": dict(sorted(counts.items())) for name, counts in self._counts.items()}
         metrics["skipped"] = {
             stage: dict(why.most_common()) for stage, why in sorted(tally.skipped.items()) if why
@@ -51,6 +46,4 @@ class Summary:
                 tool: {"calls": calls, "golds": tally.gold_calls[tool], "items": self._items_by_tool[tool]}
                 for tool, calls in tally.logged_calls.most_common()
             }
-        if asked := self._model_written + tally.skipped["writer"].total():
-            metrics["writer"] = {"asked": asked, "acceptance": self._model_written / asked}
         return metrics

@@ -64,7 +64,7 @@ def warn_if_nothing_to_gain(teacher: Scores, student: Scores) -> None:
     if no_better := [name for name, (a, b) in sides.items() if a <= b]:
         console.warn(
             f"There may be nothing to gain: the teacher is no better in {' or '.join(no_better)}. "
-            "Try a stronger teacher.source, or another bench.oracle."
+            "Try a stronger teacher.source."
         )
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import json
 
 from hlt.bench.build import build_items
 from hlt.chat.messages import Call, Conversation, assistant, number_calls, result, system, tool, user
@@ -92,3 +93,16 @@ def log_items(lines=ENGLISH):
 
 def trace_of(item):
     return [item.views["polluted"][turn] for turn in item.planted_turns]
+
+
+def write_lines(path, records, end="\n"):
+    path.write_text("".join(json.dumps(record) + end for record in records), newline="")
+    return path
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def write_log(path, conversations):
+    return write_lines(path, ({"messages": each.messages, "tools": each.tools} for each in conversations))

@@ -1,19 +1,19 @@
 import pytest
 
-from hlt.bench.oracle import FORMS, oracle_view, prompt_of
-from hlt.chat.messages import Conversation, assistant, number_calls, user
-from hlt.logs.audit.transcript import Transcript
-from tests.bench.samples import TOOLS, lookup, step
+import hlt
+from hlt.bench.oracle import oracle_view
+from hlt.chat.messages import assistant, number_calls, tool, user
+from tests.bench.samples import TOOLS, conversation, lookup, read_lines, step, write_log
 
 
-def oracle_state(history, form="trace", request="Thanks."):
-    *state, last = oracle_view(Transcript(Conversation("", "", [*history, user(request)], TOOLS)), form)
+def oracle_state(history, request="Thanks."):
+    *state, last = oracle_view([*history, user(request)])
     assert last == user(request)
     return state
 
 
-def said(history, form):
-    return str(oracle_state(history, form))
+def said(history):
+    return str(oracle_state(history))
 
 
 def test_the_trace_is_the_users_words_then_the_call_and_result_then_an_acknowledgement():
@@ -23,8 +23,7 @@ def test_the_trace_is_the_users_words_then_the_call_and_result_then_an_acknowled
     assert acknowledgement["role"] == "assistant" and "fine bike" not in acknowledgement["content"]
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_failed_calls_go_and_the_users_words_stay(form):
+def test_failed_calls_go_and_the_users_words_stay():
     history = [
         user("Check R-0, my name is Ada."),
         *step("find_rental", {"error": "unknown id"}, rental_id="R-0"),
@@ -33,18 +32,17 @@ def test_failed_calls_go_and_the_users_words_stay(form):
         *lookup("R-1"),
         assistant("Found."),
     ]
-    assert "unknown id" not in said(history, form)
-    assert "Ada" in said(history, form) and "Tromsø" in said(history, form)
+    assert "unknown id" not in said(history)
+    assert "Ada" in said(history) and "Tromsø" in said(history)
 
 
-@pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
     ("words", "second", "stays"),
     [("Check it again.", "R-1", False), ("Sorry, I meant R-2.", "R-2", False), ("Also R-2.", "R-2", True)],
 )
-def test_only_the_latest_result_per_entity_stays(form, words, second, stays):
+def test_only_the_latest_result_per_entity_stays(words, second, stays):
     first = [user("Check R-1."), *lookup("R-1", "Oslo"), assistant("Found.")]
-    state = said([*first, user(words), *lookup(second, "Bergen"), assistant("Found.")], form)
+    state = said([*first, user(words), *lookup(second, "Bergen"), assistant("Found.")])
     assert "Bergen" in state and ("Oslo" in state) == stays
 
 
@@ -57,13 +55,12 @@ def test_a_change_supersedes_an_earlier_one_but_an_addition_does_not(name, stays
             *step(name, {"receipt": receipt}, rental_id="R-1", date=date),
             assistant("Done."),
         ]
-    assert "second" in said(history, "trace") and ("first" in said(history, "trace")) == stays
+    assert "second" in said(history) and ("first" in said(history)) == stays
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_a_proposal_that_the_request_answers_is_kept_whole(form):
+def test_a_proposal_that_the_request_answers_is_kept_whole():
     proposal = assistant("It is at Tromsø. A week more is 40 euros. I can book that. Shall I go ahead?")
-    assert oracle_state([user("Extend R-1."), *lookup("R-1"), proposal], form)[-1] == proposal
+    assert oracle_state([user("Extend R-1."), *lookup("R-1"), proposal])[-1] == proposal
 
 
 def test_a_refused_request_does_not_look_open():
@@ -77,72 +74,36 @@ def test_a_refused_request_does_not_look_open():
     assert oracle_state(history) == [history[0], *history[-3:]]
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_a_failure_that_the_history_ends_on_keeps_its_call(form):
+def test_a_failure_that_the_history_ends_on_keeps_its_call():
     history = [user("Add twenty days."), *step("add_days", "Error: busy", days=20), assistant("It is busy.")]
-    state = str(oracle_state(history, form, "Try again."))
+    state = str(oracle_state(history, "Try again."))
     assert "20" in state and "Error: busy" in state and "That is done" not in state
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_a_result_that_the_log_marks_as_failed_goes(form):
-    messages = [
-        user("Check R-1."),
-        *lookup("R-1", "Oslo"),
-        assistant("Hm."),
-        user("So?"),
-        assistant("No idea."),
-    ]
-    log = Transcript(Conversation("", "", messages, TOOLS, failed=frozenset([2])))
-    assert "Oslo" not in str(oracle_view(prompt_of(log, [*messages, user("Well?")]), form))
+def test_no_history_gives_no_state():
+    assert oracle_state([]) == []
 
 
-FOUND = [user("Check R-1."), *lookup("R-1"), assistant("It is at Tromsø.")]
-EXTENDED = [
-    user("Extend R-7 to 2027-05-05."),
-    *step("extend_rental", {"ok": True}, rental_id="R-7", date="2027-05-05"),
-    assistant("Extended."),
-]
+def oracles_after(tmp_path, history, settings):
+    """The Oracle views that `bench` gives a call after this history."""
+    last = [user("Open locker 7 at Oslo."), *step("open_locker", "Open.", station="Oslo", locker=7)]
+    tools = [*TOOLS, tool("ping_bike", "", {"type": "object", "properties": {"bike": {"type": "string"}}})]
+    log = write_log(tmp_path / "log.jsonl", [conversation(*history, *last, assistant("Done."), tools=tools)])
+    hlt.run("bench", tmp_path / "run", {"data.source": log} | settings)
+    items = [item for item in read_lines(tmp_path / "run/items.jsonl") if "open_locker" in str(item["gold"])]
+    assert items
+    return str([item["views"]["oracle"] for item in items])
 
 
-@pytest.mark.parametrize(
-    "trace",
-    [
-        [user("Extend R-7."), assistant("Until when?"), user("Never mind."), assistant("Fine.")],
-        [*EXTENDED, user("I reverted that at the desk."), assistant("I see.")],
-        [user("Extend R-7."), *step("extend_rental", "Error: closed", rental_id="R-7"), assistant("Closed.")],
-        [user("Wash R-7."), *step("wash_bike", {"ok": True}, rental_id="R-7"), assistant("Washed.")],
-        [user("Extend R-7."), assistant('extend_rental(rental_id="R-7")')],
-    ],
-    ids=["withdrawn", "undone", "failed", "retired tool", "leaked call"],
-)
-def test_the_state_is_the_same_with_a_trace_that_no_longer_counts(trace):
-    chat = [user("Nice weather."), assistant("It is.")]
-    assert oracle_state([*FOUND, *trace, *chat], "state") == number_calls([*FOUND, *chat])
+def test_the_oracle_drops_what_failure_patterns_name(tmp_path):
+    history = [user("Check R-1."), *step("find_rental", "ZX-9 kaputt", rental_id="R-1"), assistant("Hm.")]
+    history += [user("Pity."), assistant("It is.")]
+    assert "kaputt" not in oracles_after(tmp_path, history, {"data.failure_patterns": "ZX-\\d"})
 
 
-@pytest.mark.parametrize("sequel", [[], [user("Undo that."), assistant("Are you sure?")]])
-def test_the_state_keeps_an_action_that_stands(sequel):
-    history = number_calls([*FOUND, *EXTENDED, *sequel])
-    assert oracle_state(history, "state") == history
-
-
-def test_the_state_drops_a_replaced_value():
-    history = [
-        user("Extend R-1 to May 5th."),
-        assistant("Until May 5th, is that right?"),
-        user("No, make it June 9th."),
-        assistant("Until June 9th, then?"),
-    ]
-    state = str(oracle_state(history, "state", "Yes."))
-    assert "June 9th" in state and "May" not in state
-
-
-def test_the_state_ends_on_what_is_wanted_known_and_not_known():
-    note = oracle_state(FOUND, "state", "Please extend it.")[-1]["content"]
-    assert "extend_rental" in note and 'rental_id is "R-1"' in note and "date is not known" in note
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_no_history_gives_no_state(form):
-    assert oracle_state([], form) == []
+def test_the_oracle_takes_read_only_tools_for_lookups(tmp_path):
+    history = []
+    for charge in ("half full", "nearly empty"):
+        history += [user("Ping it."), *step("ping_bike", {"charge": charge}, bike="mine"), assistant("Ok.")]
+    oracles = oracles_after(tmp_path, history, {"data.read_only_tools": "ping_*"})
+    assert "nearly empty" in oracles and "half full" not in oracles and "That is done" not in oracles

@@ -66,11 +66,9 @@ def _made(
         try:
             if is_plug_in or item.split == "regenerated":
                 labels = intervention.name, intervention.family, "template", item.group, item.split
-                yield make_item(
-                    decision, *pollute(decision, intervention, settings.seed), *labels, settings.oracle
-                )
+                yield make_item(decision, *pollute(decision, intervention, settings.seed), *labels)
             else:
-                views = item.views | {"oracle": oracle.oracle_view(transcript)}
+                views = item.views | {"oracle": oracle.oracle_view(original)}
                 written = dataclasses.replace(item, views=views, family=intervention.family)
                 if fault := validate.find_fault(written):
                     raise Unfit(fault)
