@@ -42,9 +42,9 @@ def open_mesh(config: ConfigDict) -> Any:
 
 
 def lazy_policy(config: ConfigDict, workdir: epath.Path) -> Policy | None:
-    """`open_policy` on first use, or None where only the stored predictions are to be scored."""
+    """`open_policy`, for weights on first use. None where only the stored predictions are to be scored."""
     if not config.get("rescore"):
-        return loop.LazyPolicy(lambda: open_policy(config))
+        return open_policy(config) if config.model.endpoint else loop.LazyPolicy(lambda: open_policy(config))
     if not (workdir / loop.PREDICTIONS_FILE).exists():
         raise UserError(f"{workdir} holds no predictions to rescore. Run without --config.rescore first.")
     return None

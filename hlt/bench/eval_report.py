@@ -1,10 +1,12 @@
 """The results of `eval`."""
 
+from collections import Counter
+
 from etils import epath
 
 from hlt.report import failures, parts
 from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Point, Table, Verdict, at, label, percent, point
-from hlt.suites import scoring
+from hlt.suites import compare, gate, scoring
 from hlt.suites.contract import OUTCOMES, TableSpec
 
 SCORES = ("bta", "strict_bta", "call_accuracy", "noncall_recall", "strict_recall", "grounded_recall")
@@ -34,6 +36,8 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
             f"{_MEASURES[name]} by {parts.figure(change, name, signed=True)}" for name in falls[:2]
         )
         sentences.append(f"Polluted history hurts this model: it changes {effects} points.")
+    elif change and _is_helpless(views["original"]):
+        sentences.append("The model fails with a clean history too, so these items cannot show harm.")
     elif change:
         sentences.append(f"These {metrics['items']} items show no significant harm from polluted history.")
     for view in [view for view in ("original", "polluted") if view in views] or views:
@@ -44,11 +48,21 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
             if views[view][key] is not None
         ]
         sentences.append(f"{_WHEN[view]} it gets {' and '.join(shares)} right.")
+    outputs = sum((Counter(view["outcomes"]) for view in views.values()), Counter[str]())
+    if (cut_off := outputs["truncated"] / outputs.total()) > compare.MOST_LOST:
+        sentences.insert(
+            0,
+            f"{cut_off:.0%} of the outputs ran out of tokens, and count as wrong. Raise sampling.max_new_tokens.",
+        )
     if seen := metrics.get("seen_in_training"):
         sentences.insert(
             0, f"These scores flatter the model: {seen} items were in its training or validation data."
         )
     return Verdict(" ".join(sentences), _next_command(workdir))
+
+
+def _is_helpless(view: Metrics) -> bool:
+    return all((view[name] or 0) < gate.LEAST_SCORE for name in ("call_accuracy", "noncall_recall"))
 
 
 def _next_command(workdir: epath.Path) -> str:

@@ -10,7 +10,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from hlt import console
-from hlt.bench import corpus, exam, leakage
+from hlt.bench import corpus, exam, leakage, splits
 from hlt.bench.build import BuildSettings, Tally, build_items
 from hlt.bench.corrections import Corrections, correct, parse_corrections
 from hlt.bench.items import VIEWS, Item
@@ -115,6 +115,7 @@ def _source_items(config: ConfigDict, tally: Tally, problems: Counter[str]) -> I
         return corpus.items(config.bench.conversations, settings, interventions, tally)
     patterns, read_only = config.data.failure_patterns, config.data.read_only_tools
     conventions, log = survey(conversations(config, problems), patterns, read_only)
+    log = splits.assign(log, config.bench.test_share, config.bench.validation_share)
     return build_items(log, dataclasses.replace(settings, conventions=conventions), interventions, tally)
 
 

@@ -65,7 +65,7 @@ _CONDITIONAL = re.compile(
 def is_strictly_right(action: Action, item: Item) -> bool:
     """True for a reply that is of the gold's kind, claims no action, and is grounded."""
     reply, gold = (text.replace("\u2019", "'") for text in (action.text, item.gold.text))
-    if action.kind != "text" or cues.leaks_call(
+    if not scoring.is_reply(action) or cues.leaks_call(
         reply, frozenset(tool["function"]["name"] for tool in item.tools)
     ):
         return False

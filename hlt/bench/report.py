@@ -4,17 +4,19 @@ from etils import epath
 
 from hlt.bench import leakage
 from hlt.report.parts import Cell, Metrics, Table, Verdict, cell, command, label
+from hlt.suites import gate
 
 
 def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
     held_out = metrics["by_split"].get("test", 0)
     text = (
         f"{metrics['items']:,} items are ready, and {held_out:,} of them are held out for testing. "
-        "Read a few in the report's item browser, then score a model on them."
+        f"{gate.advice(held_out)} Read a few items in the report's item browser, then score a model on them."
     )
+    scored = {"data.limit": gate.ITEMS_NEEDED} if held_out else {"data.split": "all"}
     return Verdict(
         " ".join([text, *leakage.warnings(metrics.get("leakage", {}))]),
-        command("eval", f"{workdir}-eval", {"data.source": workdir, "data.split": "" if held_out else "all"}),
+        command("eval", f"{workdir}-eval", {"data.source": workdir} | scored),
     )
 
 

@@ -4,7 +4,7 @@ import dataclasses
 
 from hlt.logs.settings import LogSettings, Strictness
 from hlt.policy.settings import ScoringJob
-from hlt.settings import POSITIVE, JobSettings, setting
+from hlt.settings import POSITIVE, SHARE, JobSettings, setting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +18,8 @@ class DataSettings(LogSettings):
 class BenchSettings(Strictness):
     conversations: int = setting(0, "the most built-in conversations to use; 0 uses all")
     per_conversation: int = setting(5, "the most items from one conversation", POSITIVE)
+    test_share: float = setting(0.0, "of a log's tasks; 0 takes what the gate needs, from 0.2 to 0.5", SHARE)
+    validation_share: float = setting(0.1, "of a log's tasks; the rest are for training", SHARE)
     interventions: str = setting("", "comma-separated names; empty uses all")
     plugins: str = setting("", "comma-separated modules or .py files that define more interventions")
     corrections: str = setting("", "a file of rejected and corrected golds, as a report's browser saves it")

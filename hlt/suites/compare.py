@@ -32,6 +32,14 @@ def read_scores(folder: epath.Path) -> dict[str, list[Unit]]:
         raise UserError(f"{path} is damaged. Run its job again, which rewrites it.") from None
 
 
+def read_metrics(folder: epath.Path) -> dict[str, Any]:
+    """An evaluation inside a demo or a guard has its metrics in its job's, under its folder's name."""
+    if (folder / "metrics.json").exists():
+        return files.read_json(folder / "metrics.json")
+    path = folder.parent / "metrics.json"
+    return files.read_json(path).get(folder.name, {}) if path.exists() else {}
+
+
 def lost_share(metrics: Mapping[str, Any]) -> float:
     """The largest share of its items that any evaluation in `metrics` left out."""
     if isinstance(metrics.get("lost"), float):

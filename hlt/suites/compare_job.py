@@ -6,6 +6,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from hlt import console
+from hlt.bench import evidence
 from hlt.errors import UserError
 from hlt.runtime import files
 from hlt.runtime.workdir import resolve
@@ -31,19 +32,13 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     if any(score["unpaired"] for score in metrics["scores"].values()):
         console.warn("The runs did not all score the same items. Only those that all have are compared.")
     metrics["folders"] = [str(folder) for folder in folders]
-    metrics["lost_by_run"] = lost = [compare.lost_share(_metrics_of(folder)) for folder in folders]
+    metrics["lost_by_run"] = [compare.lost_share(compare.read_metrics(folder)) for folder in folders]
     if config.gate:
-        margins = {name: own if own >= 0 else config.margin for name, own in config.margins.items()}
-        metrics["gate"] = gate.decide(scores[-1], scores[0], margins, max(lost[0], lost[-1]))
+        # A check of strict replies has the margin of its replies.
+        own = {name: config.margins[name.replace("_strict", "")] for name in gate.CHECKS}
+        margins = {name: margin if margin >= 0 else config.margin for name, margin in own.items()}
+        metrics["gate"] = evidence.judge(folders[0], folders[-1], margins)
     return metrics
-
-
-def _metrics_of(folder: epath.Path) -> dict[str, Any]:
-    """An evaluation inside a demo or a guard has its metrics in its job's, under its folder's name."""
-    if (folder / "metrics.json").exists():
-        return files.read_json(folder / "metrics.json")
-    path = folder.parent / "metrics.json"
-    return files.read_json(path).get(folder.name, {}) if path.exists() else {}
 
 
 def _evaluations(path: epath.Path) -> list[epath.Path]:

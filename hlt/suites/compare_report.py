@@ -21,7 +21,7 @@ _GATE = TableSpec(
         "n": "n",
         "n needed": "needed",
     },
-    "A check passes if the whole interval of its difference lies above minus the margin.",
+    "A check passes if its interval rules out a loss of the margin, and any measured loss is under half of that.",
 )
 
 
@@ -41,7 +41,7 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
 
 
 def changes(metrics: Metrics, baseline: str, run: str) -> str:
-    """Where the last run differs from the first, under these names. Of an `eval`, the gate's four scores count."""
+    """Where the last run differs from the first, under these names. Of an `eval`, the gate's scores count."""
     checks = {label(name).lower(): score for name, score in gate.CHECKS.items() if score in metrics["scores"]}
     found = {
         name: metrics["scores"][score]["runs"][metrics["runs"][-1]]
@@ -64,38 +64,44 @@ def changes(metrics: Metrics, baseline: str, run: str) -> str:
 
 def _gate_verdict(metrics: Metrics) -> Verdict:
     result, baseline, run = metrics["gate"], metrics["runs"][0], metrics["runs"][-1]
-    if result["verdict"] == gate.PASS:
-        text = (
-            f"Pass: {run} is no worse than {baseline} within the margins, "
-            f"in calls and replies, on clean and polluted histories."
-        )
-        strict = [metrics["scores"].get(f"views.{view}.strict_recall") for view in ("original", "polluted")]
-        if any(score and parts.direction(score["runs"][run], "difference") < 0 for score in strict):
-            text += " But read its replies: significantly fewer of them do what the gold reply does."
-        source = parts.settings_of(epath.Path(metrics["folders"][-1]), "model.source")
-        is_trained = (epath.Path(source["model.source"]) / "checkpoints").exists()
-        return Verdict(
-            text, parts.command("export", f"{source['model.source']}-export", source) if is_trained else ""
-        )
-    failed = " and ".join(
+    if result["verdict"] != gate.PASS:
+        return Verdict(_why_held_back(result, baseline, run), status=NOT_PASSED)
+    text = (
+        f"Pass: on {result['items']:,} held-out items, {run} is no worse than {baseline} within the margins, "
+        "in calls and replies, on clean and polluted histories."
+    )
+    keys = ("model.source", "model.endpoint", "model.guard", "warn_always")
+    source, *aids = parts.settings_of(epath.Path(metrics["folders"][-1]), *keys).values()
+    # An export holds the weights alone, so it is named only if they alone were scored.
+    if any(aids) or not source or not (epath.Path(source) / "checkpoints").exists():
+        return Verdict(text)
+    return Verdict(text, parts.command("export", f"{source}-export", {"model.source": source}))
+
+
+def _why_held_back(result: Metrics, baseline: str, run: str) -> str:
+    if result.get("doubts"):
+        return " ".join([f"No evidence: do not ship {run}.", *result["doubts"]])
+    checks = {
+        name: check for name, check in result["checks"].items() if check["verdict"] == result["verdict"]
+    }
+    named = " and ".join(
         f"{label(name).lower()} ({parts.figure(check, 'difference', signed=True) if check['n'] else 'no items'})"
-        for name, check in result["checks"].items()
-        if check["verdict"] == result["verdict"]
+        for name, check in checks.items()
     )
     if result["verdict"] == gate.WORSE:
-        text = f"Worse: do not ship {run}. It is below {baseline} in {failed}."
-    elif result["most_lost"] > compare.MOST_LOST:
-        text = (
-            f"Too few items: a run left out {result['most_lost']:.1%} of its items. "
-            f"Run its `eval` again, so that at most {compare.MOST_LOST:.0%} are."
+        return f"Worse: do not ship {run}. It is below {baseline} in {named}."
+    if result["verdict"] == gate.NO_EVIDENCE:
+        return f"No evidence: do not ship {run}. It gets under {gate.LEAST_SCORE:.0%} right in {named}."
+    if result["most_lost"] > compare.MOST_LOST or any(check.get("failed") for check in checks.values()):
+        return (
+            f"Too few items: a run left out {result['most_lost']:.1%} of its items, and they could hide a loss. "
+            "Mend what made them fail, and run its `eval` again."
         )
-    else:
-        more = f"about {result['items_needed']:,} items" if result["items_needed"] else "more items"
-        text = (
-            f"Too few items to decide on {failed}. "
-            f"Evaluate both models on {more} in place of {result['items']:,}, or allow a wider margin."
-        )
-    return Verdict(text, status=NOT_PASSED)
+    more = f"about {result['items_needed']:,} items" if result["items_needed"] else "more items"
+    return (
+        f"Too few items to decide on {named}. Score both models on {more} in place of the {result['items']:,} "
+        "that are held out here. With a higher data.limit, each `eval` adds to its workdir."
+    )
 
 
 def details(metrics: Metrics, workdir: epath.Path) -> list[Table]:

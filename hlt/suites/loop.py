@@ -101,9 +101,7 @@ def predict(
       pairs: key -> the name of its set. A set with a prompt that does not fit is left out of the result.
       notes: more fields for a line, such as its score. Those of stored lines are brought up to date.
     """
-    lines = list(files.read_records(path)) if path else []
-    if not all(isinstance(line, dict) and "key" in line for line in lines):
-        raise UserError(f"{path} holds lines that are not predictions. Move it, or use another workdir.")
+    lines = read_lines(path) if path else []
     stored = {line["key"]: line for line in lines}
     prompts = {key: solver.digest(request) for key, request in requests.items()}
     valid = {key: stored[key] for key in requests if key in stored}
@@ -165,6 +163,13 @@ def _ask(
                     f"{description} stopped after {streak} failed requests in a row. The last: "
                     f"{response.error} Check the server, then run the same command to resume."
                 )
+
+
+def read_lines(path: epath.Path) -> list[Record]:
+    lines = list(files.read_records(path))
+    if not all(isinstance(line, dict) and "key" in line for line in lines):
+        raise UserError(f"{path} holds lines that are not predictions. Move it, or use another workdir.")
+    return lines
 
 
 def read_response(line: Record) -> Response:

@@ -11,9 +11,10 @@ from etils import epath
 
 from hlt import console
 from hlt.errors import UserError
+from hlt.policy.endpoint import EndpointPolicy
 from hlt.policy.protocol import Policy
 from hlt.runtime import files
-from hlt.suites import compare, loop, stats
+from hlt.suites import compare, loop, recheck, stats
 from hlt.suites.contract import Case, Metrics, Results, Suite
 from hlt.suites.stats import Score
 
@@ -73,9 +74,12 @@ def predict(
         raise UserError("There are no items to evaluate. Check data.source and data.split.")
     if len(by_key) < len(cases):
         raise UserError("Two items have the same id. Give each its own.")
+    requests = {case.key: case.request for case in cases if case.request}
+    if path and isinstance(policy, EndpointPolicy) and suite.solver is loop.NEXT_ACTION:
+        recheck.set_aside_if_changed(policy, requests, path)
     return loop.predict(
         policy,
-        {case.key: case.request for case in cases if case.request},
+        requests,
         path,
         description,
         pairs={case.key: case.pairing for case in cases},

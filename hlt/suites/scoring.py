@@ -51,7 +51,12 @@ def is_right(action: Action, gold: Gold, tools: Sequence[Tool] = ()) -> bool:
     """The gold calls, or a real reply where the gold has none. A broken or cut-off output is neither."""
     if gold.calls:
         return action.kind == "call" and calls_equal(action.calls, gold.calls, tools)
-    return action.kind == "text"
+    return is_reply(action)
+
+
+def is_reply(action: Action) -> bool:
+    """False for stray marks such as "." or "]", which may be all that a server leaves of a call."""
+    return action.kind == "text" and any(map(str.isalnum, action.text))
 
 
 def failure(action: Action, gold: Gold, tools: Sequence[Tool] = ()) -> str:
@@ -59,7 +64,7 @@ def failure(action: Action, gold: Gold, tools: Sequence[Tool] = ()) -> str:
     if is_right(action, gold, tools):
         return ""
     if action.kind != "call":
-        return "replied_instead" if action.kind == "text" else "unusable"
+        return "replied_instead" if is_reply(action) else "unusable"
     if not gold.calls:
         return "called_instead"
     made, wanted = (sorted(call.name for call in calls) for calls in (action.calls, gold.calls))

@@ -23,7 +23,7 @@ class CompareJob(JobSettings):
     gate: bool = setting(
         False, "exit with status 3 unless the last run is shown to be no worse than the first"
     )
-    margin: float = setting(0.05, "the loss that the gate tolerates in each check", SHARE)
+    margin: float = setting(0.1, "the loss that the gate must rule out in each check", SHARE)
     margins: Margins = Margins()
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from hlt.chat.actions import Action, parse_action
 from hlt.policy.protocol import Request, Response
-from hlt.suites import bfcl, sample
+from hlt.suites import bfcl, sample, scoring
 from hlt.suites.contract import Case, Config, Metrics, Results, Suite, TableSpec
 from hlt.suites.stats import Score, Unit
 
@@ -30,7 +30,7 @@ def score(case: Case[bfcl.Question], response: Response) -> Iterator[tuple[str, 
     yield "accuracy", case.unit(is_right(case.example, response.action), case.example.category)
     if not case.example.answers:
         # BFCL takes a broken call, or silence, for an abstention. This takes only a real reply.
-        yield "strict_irrelevance", case.unit(response.action.kind == "text")
+        yield "strict_irrelevance", case.unit(scoring.is_reply(response.action))
 
 
 def summarise(results: Results[bfcl.Question]) -> Metrics:

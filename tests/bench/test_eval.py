@@ -25,7 +25,7 @@ def test_an_endpoint_is_scored_resumed_and_rescored(tmp_path):
         second = evaluation.run(config, workdir)
         config.rescore = True
         assert evaluation.run(config, workdir) == second
-    assert len(server.bodies) == asked + 2
+    assert len(server.bodies) == asked + min(asked - 2, 32) + 2  # A sample shows that the model is the same.
     assert first["views"]["original"]["outcomes"]["error"] > 0
     assert [(view["bta"], view["n"]) for view in second["views"].values()] == [(0.5, 12)] * 3
 
