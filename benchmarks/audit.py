@@ -116,8 +116,13 @@ def precision() -> None:
     """Scores the model-labelled findings that today's rules still make. A retry that a user invited is right."""
     folder = Path(os.environ["HLT_PUBLIC_DATA"])
     found = set()
-    for data, source in {"tau-bench": folder / "tau-bench", "star": public("star")}.items():
-        conventions, conversations = survey(logs.read_conversations(str(source)))
+    for data, source in {
+        "tau-bench": folder / "tau-bench/airline-trajectories.json",
+        "star": public("star"),
+    }.items():
+        conventions, conversations = survey(
+            logs.read_conversations(str(source), str(folder / "tau-bench/airline-tools.json"))
+        )
         found |= {
             (data, f.source.line, f.source.message) for f in audit(conversations, conventions, AuditCounts())
         }

@@ -16,6 +16,9 @@ LOG_KINDS = ".json, .jsonl, .ndjson, .parquet or .eval"
 
 _HUB_FILE = re.compile(r"hf://datasets/(?P<repo_id>[^/]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<filename>.+)")
 _LOG_NAME = re.compile(r"\.(?:json|jsonl|ndjson|parquet|eval)(?:\.[\d-]+)?(?:\.gz)?$", re.I)
+_OWN_FILES = re.compile(
+    r"(?:config|metrics|build)\.json|(?:items|cases|findings|predictions|scores|episodes|sft|dpo|train|written)\.jsonl"
+)
 _MOST_NAMED = 20
 _GZIP = b"\x1f\x8b"
 
@@ -37,17 +40,21 @@ def locate(name: str, key: str) -> epath.Path:
 
 
 def logs_under(folder: epath.Path) -> tuple[list[epath.Path], list[epath.Path]]:
-    """The logs at any depth, by name, and the other files."""
+    """The logs at any depth, by name, and the other files. What hlt wrote is no log: it holds planted turns."""
     found: list[epath.Path] = []
     others: list[epath.Path] = []
+    is_workdir = _is_workdir(folder)  # A user's logs may lie beside a run's files.
     for parent, folders, names in walk(folder, _refuse):
-        passed = [name for name in folders if name.startswith(".") or Path(parent / name).is_symlink()]
+        passed = [name for name in folders if _is_passed(parent / name)]
         folders[:] = [name for name in folders if name not in passed]
         others += [parent / name for name in passed]
         for name in names:
-            (found if _LOG_NAME.search(name) and not name.startswith(".") else others).append(parent / name)
+            is_passed = name.startswith(".") or (is_workdir and _OWN_FILES.fullmatch(name))
+            (found if _LOG_NAME.search(name) and not is_passed else others).append(parent / name)
     if not found:
-        raise UserError(f"The folder {folder} holds no {LOG_KINDS} file, plain or gzipped.")
+        raise UserError(
+            f"The folder {folder} holds no {LOG_KINDS} file, plain or gzipped, but for what hlt wrote."
+        )
     return sorted(found, key=str), others
 
 
@@ -73,6 +80,15 @@ def head(file: Any) -> bytes:
     first = file.read(4)
     file.seek(0)
     return first
+
+
+def _is_passed(folder: epath.Path) -> bool:
+    return folder.name.startswith(".") or Path(folder).is_symlink() or _is_workdir(folder)
+
+
+def _is_workdir(folder: epath.Path) -> bool:
+    config = folder / "config.json"
+    return config.exists() and not config.is_dir() and b'"format_version"' in config.read_bytes()
 
 
 def _refuse(error: OSError) -> None:

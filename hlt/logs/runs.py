@@ -9,7 +9,7 @@ from typing import Any
 
 from hlt.chat.messages import Call, Message, calls_of
 from hlt.chat.normalise import as_dict, decode
-from hlt.logs.layouts import HIDDEN, Json, Log, ask, defined, find, is_turn
+from hlt.logs.layouts import HIDDEN, Json, Log, ask, defined, find, is_turn, sessions_of
 from hlt.logs.records import TOO_DEEP, Place
 from hlt.logs.tools import Toolset, read_tools
 from hlt.logs.turns import Turn, read_turns
@@ -18,7 +18,7 @@ _TURN_KEYS = ("messages", "conversations", "conversation", "traj", "input")
 _REQUEST_KEYS = ("request", "body", "request_body", "kwargs", "inputs", "input")
 _RESPONSE_KEYS = ("response", "response_body", "outputs", "output")
 _TOOL_KEYS = ("tools", "functions", "model_parameters.tools", "extra.invocation_params.tools")
-_TRACE_KEYS = ("trace_id", "traceId", "session_id", "sessionId", "conversation_id", "thread_id")
+_TRACE_KEYS = ("trace_id", "traceId", "traceID", "metadata.trace_id", "context.trace_id")
 _END_MARK = re.compile(r"###(?:STOP|TRANSFER|OUT-OF-SCOPE)###")
 
 
@@ -33,6 +33,7 @@ class Run:
     task: str = ""
     success: bool | None = None
     trace: str = ""
+    sessions: tuple[str, ...] = ()
     is_request: bool = False  # Whether another record may go on from it.
     fault: str = ""  # Why the turns after these were left out.
 
@@ -54,15 +55,32 @@ class FailedCall:
 
 
 @dataclasses.dataclass(frozen=True)
+class Piece:
+    """A record that holds only the next turns of its session."""
+
+    place: Place
+    session: str
+    record: Json
+    time: float = 0  # Pieces without one stay in the order of the log.
+
+    @classmethod
+    def of_turn(cls, turn: Json, place: Place, unnamed: str) -> "Piece":
+        return cls(place, _session(turn) or unnamed, {"messages": [turn]})
+
+
+@dataclasses.dataclass(frozen=True)
 class BadRecord:
     place: Place
     cause: str
 
 
-def read_runs(value: Any, place: Place, log: Log) -> Iterator[Run | FailedCall | BadRecord]:
+Entry = Run | FailedCall | Piece | BadRecord
+
+
+def read_runs(value: Any, place: Place, log: Log) -> Iterator[Entry]:
     """All that one record holds. A batch of spans holds many runs, of which a broken one costs no other."""
 
-    def read(value: Any, layouts: Sequence[Callable[..., Any]]) -> Iterator[Run | FailedCall | BadRecord]:
+    def read(value: Any, layouts: Sequence[Callable[..., Any]]) -> Iterator[Entry]:
         try:
             record = _unwrapped({"messages": value} if isinstance(value, list) else as_dict(value))
             for layout in layouts:
@@ -70,8 +88,12 @@ def read_runs(value: Any, place: Place, log: Log) -> Iterator[Run | FailedCall |
                     for inner in plainer:
                         yield from read(inner, [other for other in layouts if other is not layout])
                     return
-            failed_call = record.get("failed_call_id")
-            yield FailedCall(_trace(record), str(failed_call)) if failed_call else _run(record, place)
+            if failed_call := record.get("failed_call_id"):
+                yield FailedCall(_trace(record), str(failed_call))
+            elif session := record.get("piece_of"):
+                yield Piece(place, str(session), record | {"piece_of": None}, float(record.get("time") or 0))
+            else:
+                yield _run(record, place)
         except RecursionError:
             yield BadRecord(place, TOO_DEEP)
         except ValueError as error:
@@ -79,6 +101,10 @@ def read_runs(value: Any, place: Place, log: Log) -> Iterator[Run | FailedCall |
         except (AttributeError, LookupError, TypeError) as error:  # Layouts do not check each value's type.
             yield BadRecord(place, f"a value in it is not of the kind that its layout needs ({error!r:.80})")
 
+    if isinstance(value, list) and all(map(is_turn, value)) and len(set(map(_session, value)) - {""}) > 1:
+        return (
+            Piece.of_turn(turn, place, str(place)) for turn in value
+        )  # It is a table of many sessions' turns.
     return read(value, defined("read_record"))
 
 
@@ -102,7 +128,8 @@ def reply_of(record: Json) -> list[Any]:
     """The turns of the model's response, if that was logged too."""
     response = decoded(find(record, *_RESPONSE_KEYS))
     if isinstance(response, list):
-        return [turn if is_turn(turn) else HIDDEN for turn in response] if any(map(is_turn, response)) else []
+        items = [item if is_turn(item) or find(item, "type") else HIDDEN for item in response]
+        return items if any(map(is_turn, response)) else []
     response = decoded(find(response, "body")) or response or record
     if isinstance(output := find(response, "output"), list):
         return reply_of({"response": output})
@@ -170,6 +197,7 @@ def _run(record: Json, place: Place) -> Run:
         task="" if record.get("task_id") is None else str(record["task_id"]),
         success=success,
         trace=_trace(record),
+        sessions=sessions_of(record),
         is_request=bool(reply or (is_open and success is None)),
         fault=fault,
     )
@@ -192,7 +220,13 @@ def _policy(record: Json, first: Turn) -> list[Turn]:
 
 
 def _trace(record: Json) -> str:
-    return str(find(record, *_TRACE_KEYS) or "")
+    return str(find(record, *_TRACE_KEYS) or "") or _session(record)
+
+
+def _session(record: Json) -> str:
+    """A trace may be a whole session or one exchange of it, so it counts only where no session is named."""
+    trace = find(record, *_TRACE_KEYS)
+    return next(iter(sessions_of(record)), "" if trace is None else str(trace))
 
 
 def _without_end_mark(turns: list[Turn]) -> list[Turn]:

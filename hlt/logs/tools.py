@@ -4,25 +4,24 @@ import dataclasses
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 import genson
 from etils import epath
 
+from hlt import console
 from hlt.chat import json_schema
 from hlt.chat.messages import Call, Schema, Tool, tool
 from hlt.chat.normalise import decode, normalise_tools
 from hlt.errors import UserError
 from hlt.logs.canonical import canonical_tool
 from hlt.logs.layouts import ask, find
-from hlt.logs.records import check_depth, read_records
+from hlt.logs.records import Place, check_depth, read_records
 
-MOST_INFERRED = 64  # More tools than this are not one agent's.
-
+_MOST_INFERRED = 64  # More tools than this are not one agent's.
 _MOST_PROPERTIES = 100  # An object with more is a map, whose keys are data.
 _LISTS = ("tools", "functions", "result.tools", "toolConfig.tools")
-_BESIDE_A_LIST = {"tools", "functions", "result", "toolConfig", "jsonrpc", "id", "nextCursor", "_meta"}
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _VALUES = ("default", "const", "enum", "examples")
 
@@ -48,7 +47,7 @@ def read_tools(logged: Any) -> Toolset | None:
     return None if logged is None else _parse(logged if isinstance(logged, str) else json.dumps(logged))
 
 
-def read_tools_file(path: epath.Path) -> Toolset:
+def _read_file(path: epath.Path) -> Toolset:
     """Schemas as an array, one a line, under "tools", or as an MCP server lists them."""
     found = Toolset([])
     for record in read_records(path):
@@ -57,22 +56,13 @@ def read_tools_file(path: epath.Path) -> Toolset:
                 raise ValueError(record.fault.partition("; ")[0])
             listed = find(record.value, *_LISTS)
             more = _parse(json.dumps([record.value] if listed is None else listed))
-            found = Toolset(found.tools + more.tools, found.read_only | more.read_only)
-            _check_names(found.tools)
+            found = Toolset(_distinct(found.tools + more.tools), found.read_only | more.read_only)
         except ValueError as error:
             cause = str(error).removeprefix("tool 1: ")
             raise UserError(f"{path}, {record.where}, is not a tool schema: {cause}. Mend it.") from None
     if not found.tools:
         raise UserError(f"{path} holds no tool schema. Give a JSON array of them, or leave data.tools empty.")
     return found
-
-
-def looks_like_tools(value: Any) -> bool:
-    """Whether a record that holds no conversation is a tool's schema, or a list of them."""
-    if find(value, *_LISTS) is not None:
-        return value.keys() <= _BESIDE_A_LIST
-    schema = find(value, "parameters", "input_schema", "inputSchema") if find(value, "name") else None
-    return find([value, schema], "0.function.name", "0.toolSpec", "0.functionDeclarations", "1") is not None
 
 
 class _Object(genson.schema.strategies.Object):
@@ -96,20 +86,52 @@ class _Builder(genson.SchemaBuilder):
     EXTRA_STRATEGIES = (_Object,)
 
 
-class Inference:
-    """Schemas that fit every call seen. An argument is required if no call leaves it out."""
+class Supply:
+    """Tools for the records that hold none: those of a file, or schemas that fit every call of the log."""
 
-    def __init__(self) -> None:
-        self.builders: dict[str, _Builder] = defaultdict(lambda: _Builder(schema_uri=None))
+    def __init__(self, path: epath.Path | None) -> None:
+        self._path, self._given = path, _read_file(path) if path else None
+        self._builders: dict[str, dict[str, _Builder]] = defaultdict(dict)  # By domain and tool.
+        self._announced = self._warned = False
 
-    def add(self, calls: Iterable[Call]) -> None:
-        for call in calls:
-            self.builders[call.name].add_object(call.arguments)
+    def learn(self, domain: str, calls: list[Call]) -> None:
+        if not self._given and len(self._builders[domain]) <= _MOST_INFERRED:
+            _add_calls(self._builders[domain], calls)
 
-    def tools(self) -> list[Tool]:
-        return [
-            canonical_tool(tool(name, "", self.builders[name].to_schema())) for name in sorted(self.builders)
-        ]
+    def tools_for(self, domain: str, calls: list[Call], place: Place) -> Toolset:
+        if not self._given:
+            # The whole log's tools come first, because a conversation's own calls give its gold away.
+            return self._inferred.get(domain) or _built(_add_calls({}, calls))
+        if not self._announced:
+            self._announced = True
+            console.log(f"Using the {len(self._given.tools)} tool schemas of {self._path}.")
+        if not self._warned and (lacking := {call.name for call in calls} - self._given.names):
+            self._warned = True
+            console.warn(f"{place} calls {min(lacking)!r:.60}, which {self._path} lacks.")
+        return self._given
+
+    @functools.cached_property
+    def _inferred(self) -> dict[str, Toolset]:
+        pooled = {key: _built(pool) for key, pool in self._builders.items() if len(pool) <= _MOST_INFERRED}
+        if len(pooled) < len(self._builders):
+            how = f"Over {_MOST_INFERRED} are called, so each gets those inferred from its own calls"
+        else:
+            how = f"{sum(len(pool.tools) for pool in pooled.values())} were inferred, without descriptions"
+        console.warn(f"The log has records with no tool schemas. {how}. Give the real ones in data.tools.")
+        return pooled
+
+
+def _add_calls(builders: dict[str, _Builder], calls: list[Call]) -> dict[str, _Builder]:
+    for call in calls:
+        if call.name not in builders:
+            builders[call.name] = _Builder(schema_uri=None)
+        builders[call.name].add_object(call.arguments)
+    return builders
+
+
+def _built(builders: dict[str, _Builder]) -> Toolset:
+    """An argument is required if no call leaves it out."""
+    return Toolset([canonical_tool(tool(name, "", builders[name].to_schema())) for name in sorted(builders)])
 
 
 @functools.lru_cache(maxsize=128)  # Most records of a log repeat the same tools.
@@ -124,14 +146,12 @@ def _parse(text: str) -> Toolset:
         known = ask("read_tool", entry)
         entries += [entry] if known is None else known
     tools = [canonical_tool(entry) for entry in normalise_tools(entries)]
-    _check_names(tools)
     hints = [
         find(entry, "annotations.readOnlyHint", "function.annotations.readOnlyHint") for entry in entries
     ]
     names = [entry["function"]["name"] for entry in tools]
-    return Toolset(
-        tools, {name: hint for name, hint in zip(names, hints, strict=True) if isinstance(hint, bool)}
-    )
+    read_only = {name: hint for name, hint in zip(names, hints, strict=True) if isinstance(hint, bool)}
+    return Toolset(_distinct(tools), read_only)
 
 
 def _without_nulls(node: Any, keys_are_names: bool = False) -> Any:
@@ -153,8 +173,9 @@ def _without_nulls(node: Any, keys_are_names: bool = False) -> Any:
     return kept | {"default": None} if is_null else kept
 
 
-def _check_names(tools: list[Tool]) -> None:
+def _distinct(tools: list[Tool]) -> list[Tool]:
     by_name: dict[str, Tool] = {}
     for entry in tools:
         if by_name.setdefault(entry["function"]["name"], entry) != entry:
             raise ValueError(f"two different tools are named {entry['function']['name']!r:.60}")
+    return list(by_name.values())

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from hlt.chat.messages import Message
+from hlt.chat.messages import Message, calls_of
 from hlt.chat.normalise import BadMessage, as_dict, decode, normalise_indexed, text_in
 from hlt.logs.layouts import HIDDEN, CallPart, Json, Part, ResultPart, Thought, ask, find
 from hlt.logs.records import MOST_LEVELS, TOO_DEEP, check_depth
@@ -22,6 +22,12 @@ class Turn:
     message: Message
     position: int  # The index of the logged turn that it came from.
     failed: bool = False  # Whether it is a result that the log marks as a failure.
+
+    @property
+    def gist(self) -> tuple[str, str]:
+        """The turn less what a client may change between requests: call ids, spacing, the words beside a call."""
+        calls = [json.dumps(vars(call), sort_keys=True) for call in calls_of(self.message)]
+        return self.message["role"], "".join(calls or self.message["content"].split())
 
 
 def read_turns(logged: list[Any]) -> tuple[list[Turn], str]:

@@ -11,30 +11,38 @@ Langfuse record may hold a Gemini request.
     read_tool(entry) -> list[Json]           the functions in one entry of a list of tools
     LISTED_UNDER                             the keys under which one big object may list the records
 
-The plainest record has `messages`, and may have `system`, `tools`, `response`, `task_id`, `success` and `trace_id`.
+The plainest record has `messages`, and may have `system`, `tools`, `response`, `task_id`, `success`, `session_id` and
+`trace_id`. One that holds only a part of its conversation names that under `piece_of`, and may have a `time` to be
+sorted by. When the log ends, the pieces' `messages` are joined, and for any other field the last piece decides.
 """
 
 import dataclasses
 import functools
 import importlib
 import pkgutil
-import sqlite3
+import re
 from typing import Any
 
 from etils import epath
+
+from hlt.logs.shelf import Shelf
 
 Json = dict[str, Any]  # An object as it was logged, which may hold anything.
 
 HOLDS_TURNS = {"messages", "conversations", "traj", "chat", "contents", "prompt", "input", "request"}
 _TURN_TYPES = ("human", "ai", "system", "tool", "function_call", "function_call_output", "reasoning")
+_SESSIONS = ("conversation", "conv", "dialogue", "dialog", "thread", "chat", "session")
+_SESSION_KEY = re.compile(rf"(?:.*[_.-](?=.*id$))?({'|'.join(_SESSIONS)})[_.-]?(?:id|uuid|key)?")
+_HOLDS_IDS = ("metadata", "meta", "headers", "context", "attributes")
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True)
 class Log:
     """The file that is being read."""
 
     path: epath.Path
-    scratch: sqlite3.Connection  # A temporary database, for what one record must leave for a later one.
+    shelf: Shelf  # For what one record must leave for a later one, under a tuple as its key.
+    around: Json | None = None  # The object that lists the record, if one does.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,9 +67,7 @@ class Thought:
 
 Part = str | CallPart | ResultPart | Thought
 
-HIDDEN: Json = {
-    "role": "hidden"
-}  # A turn that is left out. It holds its place, so later turns keep their index.
+HIDDEN: Json = {"role": "hidden"}  # A turn that is left out. Later turns keep their index.
 NOTHING = Thought("")  # A part that is left out.
 
 
@@ -94,6 +100,25 @@ def find(value: Any, *paths: str) -> Any:
     return None
 
 
+def sessions_of(record: Json) -> tuple[str, ...]:
+    """The ids of the sessions that a record names, in any spelling, the narrowest first."""
+    found: dict[str, str] = {}
+    for fields in (record, *map(record.get, _HOLDS_IDS)):
+        for key, value in fields.items() if isinstance(fields, dict) else ():
+            if kind := _session_kind(key):
+                value = value.get("id") if isinstance(value, dict) else value
+                # Under a bare `chat` or `conversation` there may be the whole text.
+                if type(value) in (str, int) and 0 < len(str(value)) <= 200:
+                    found.setdefault(kind, str(value))
+    return tuple(found[kind] for kind in _SESSIONS if kind in found)
+
+
+@functools.lru_cache(maxsize=1024)
+def _session_kind(key: str) -> str:
+    named = _SESSION_KEY.fullmatch(key.lower())
+    return named[1] if named else ""
+
+
 def needed(value: Json, key: str) -> Any:
     if key not in value:
         raise ValueError(f"it has no {key!r}")
@@ -102,6 +127,10 @@ def needed(value: Json, key: str) -> Any:
 
 def is_turn(value: Any) -> bool:
     """Tells one turn, in any layout, from a record that holds many."""
-    if not isinstance(value, dict) or value.keys() & HOLDS_TURNS:
+    if not isinstance(value, dict):
         return False
+    if value.keys() & HOLDS_TURNS:
+        return value.get("type") == "custom_tool_call"  # Its `input` is an argument.
+    if "call_id" in value and "type" in value:
+        return True
     return bool(value.keys() & {"role", "from", "parts", "lc"}) or value.get("type") in _TURN_TYPES

@@ -9,7 +9,10 @@ from hlt.logs.layouts import NOTHING, CallPart, Json, Log, Part, ResultPart, Tho
 def read_record(record: Json, log: Log) -> list[Json] | None:
     if request := find(record, "inputBodyJson", "modelInput"):
         response = find(record, "output.outputBodyJson", "modelOutput")
-        return [request | {"tools": find(request, "tools", "toolConfig.tools"), "response": response}]
+        tools = find(request, "tools", "toolConfig.tools")
+        return [
+            {"metadata": record.get("requestMetadata")} | request | {"tools": tools, "response": response}
+        ]
     tools = find(record, "toolConfig.tools")
     return None if tools is None else [record | {"tools": tools}]
 

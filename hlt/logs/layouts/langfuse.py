@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hlt.logs.layouts import Json, Log, find
+from hlt.logs.layouts import Json, Log, find, sessions_of
 from hlt.logs.runs import as_turns, decoded, has_turns
 
 LISTED_UNDER = ("traces", "observations")
@@ -12,12 +12,15 @@ _NO_REQUEST = ("SPAN", "EVENT", "AGENT", "CHAIN", "RETRIEVER", "EVALUATOR", "EMB
 
 def read_record(record: Json, log: Log) -> list[Json] | None:
     if isinstance(find(record, "observations.0"), dict):
-        return [found for inner in record["observations"] for found in _observation(inner)]
+        session = {"session_id": next(iter(sessions_of(record)), None)}
+        return [found for inner in record["observations"] for found in _observation(session | inner)]
     return _observation(record) if record.get("type") in ("GENERATION", "TOOL", *_NO_REQUEST) else None
 
 
 def _observation(observation: Json) -> list[Json]:
     trace = {"trace_id": find(observation, "traceId", "trace_id")}
+    if sessions := sessions_of(observation):
+        trace["session_id"] = sessions[0]
     request, response = decoded(observation.get("input")), decoded(observation.get("output"))
     if observation.get("type") == "TOOL" and observation.get("level") == "ERROR":
         call = find([response, decoded(observation.get("metadata"))], "0.tool_call_id", "1.tool_call_id")

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from hlt.logs.layouts import NOTHING, CallPart, Json, Log, Part, ResultPart, Thought, find
+from hlt.logs.layouts import NOTHING, CallPart, Json, Log, Part, ResultPart, Thought, find, sessions_of
 from hlt.logs.runs import as_turns, decoded, has_turns
 
 _NESTING = re.compile(
@@ -136,6 +136,7 @@ def _request(span: _Span) -> Json:
         "system": decoded(logged("gen_ai.system_instructions")),
         "tools": tools or None,
         "trace_id": span.trace,
+        "session_id": next(iter(sessions_of(span.attributes)), None),
     }
 
 

@@ -1,6 +1,5 @@
-"""OpenAI's Responses API, in which calls and results are items of their own."""
+"""OpenAI's Responses API, in which calls and results are items of their own, and history may stay with OpenAI."""
 
-import json
 import re
 from typing import Any
 
@@ -8,40 +7,87 @@ from hlt.logs.layouts import HIDDEN, NOTHING, CallPart, Json, Log, Part, find, n
 from hlt.logs.runs import history_of, reply_of
 
 # The provider's own tools, and reasoning, of which a log has only a summary or a cipher.
-_BUILT_IN = re.compile(r"\w+_(?:call|output)|mcp_\w+|item_reference|compaction|reasoning")
+_BUILT_IN = re.compile(r"\w+_(?:call|output)|mcp_\w+|compaction|reasoning")
+_RUN_BY_THE_CLIENT = {
+    "custom_tool": "input",
+    "shell": "action",
+    "local_shell": "action",
+    "apply_patch": "operation",
+}
+_SAYINGS = {"content", "text", "message", "value", "parts", "arguments", "tool_calls"}
 
 
 def read_record(record: Json, log: Log) -> list[Json] | None:
-    """A request may leave its history with the provider. It is then put together from the earlier records."""
+    """A request that leaves its history with the provider is put together from the other records."""
     previous, own = record.get("previous_response_id"), find(record, "response.id", "id")
-    if not previous and not (isinstance(own, str) and record.get("input") and reply_of(record)):
+    conversation = find(record, "conversation.id", "conversation", "response.conversation.id")
+    if record.get("messages") or isinstance(conversation, list) or not (previous or record.get("input")):
         return None
-    previous = ascii(previous) if previous else ""
-    log.scratch.execute("CREATE TABLE IF NOT EXISTS responses (id PRIMARY KEY, previous, turns)")
-    earlier, turns = _turns_up_to(previous, log), history_of(record)
-    row = (ascii(own), previous, json.dumps(turns + reply_of(record)))
-    log.scratch.execute("INSERT OR IGNORE INTO responses VALUES (?, ?, ?)", row)
-    return [record | {"messages": earlier + turns}] if previous else None
+    history, reply = [_referred(item, log) for item in history_of(record)], reply_of(record)
+    for item in reply:
+        if isinstance(find(item, "id"), str):
+            log.shelf["item", item["id"]] = item
+    earlier = _turns_up_to(previous, log)
+    if isinstance(own, str) and reply and ("response", own) not in log.shelf:
+        log.shelf["response", own] = previous, history + reply
+    tools = record.get("tools")
+    if loaded := [tool for item in earlier + history + reply for tool in _loaded_by(item)]:
+        tools = [*(tools or ()), *loaded]
+    if previous or not isinstance(conversation, str):
+        return [record | {"messages": earlier + history, "tools": tools}]
+    if not reply:
+        raise ValueError("its history is behind 'conversation', and its response was not logged")
+    whole = {"messages": history + reply, "system": record.get("instructions"), "tools": tools}
+    own_fields = {key: record.get(key) for key in ("task_id", "success")} | {"conversation_id": conversation}
+    return [
+        whole
+        | own_fields
+        | {"piece_of": conversation, "time": find(record, "response.created_at", "created_at")}
+    ]
 
 
-def _turns_up_to(response: str, log: Log) -> list[Any]:
+def _turns_up_to(response: Any, log: Log) -> list[Any]:
     pieces = []
     while response:
-        row = log.scratch.execute("SELECT previous, turns FROM responses WHERE id = ?", [response]).fetchone()
-        if row is None:
+        if ("response", response) not in log.shelf:
             raise ValueError("its history is behind 'previous_response_id', not earlier in the log")
-        response = row[0]
-        pieces.append(json.loads(row[1]))
+        response, turns = log.shelf["response", response]
+        pieces.append(turns)
     return [turn for piece in reversed(pieces) for turn in piece]
 
 
+def _referred(item: Any, log: Log) -> Any:
+    if find(item, "type") != "item_reference":
+        return item
+    if ("item", item.get("id")) in log.shelf:
+        return log.shelf["item", item["id"]]
+    if str(item.get("id")).startswith("rs_"):  # Reasoning is left out in any case.
+        return HIDDEN
+    raise ValueError("its history is behind 'item_reference', not earlier in the log")
+
+
+def _loaded_by(item: Any) -> list[Json]:
+    is_loading = find(item, "type") in ("tool_search_output", "additional_tools")
+    return item.get("tools") or [] if is_loading else []
+
+
 def read_turn(turn: Json) -> Json | None:
-    kind = turn.get("type")
+    if not (kind := str(turn.get("type") or "")):
+        return None
+    tool, call_id = kind.partition("_call")[0], find(turn, "call_id", "id")
+    if kind.endswith("_call_output") and (tool == "function" or tool in _RUN_BY_THE_CLIENT):
+        output = needed(turn, "output") if tool == "function" else turn.get("output")
+        return turn | {"role": "tool", "tool_call_id": call_id, "content": output}
     if kind == "function_call":
         return {"role": "assistant", "tool_calls": [turn | {"id": turn.get("call_id")}], "continues": True}
-    if kind == "function_call_output":
-        return turn | {"role": "tool", "tool_call_id": turn.get("call_id"), "content": needed(turn, "output")}
-    return HIDDEN if kind and not turn.get("role") and _BUILT_IN.fullmatch(str(kind)) else None
+    if tool in _RUN_BY_THE_CLIENT:
+        given = needed(turn, _RUN_BY_THE_CLIENT[tool])
+        arguments = given if isinstance(given, dict) else {"input": given}
+        call = {"id": call_id, "name": turn.get("name", tool), "arguments": arguments}
+        return {"role": "assistant", "tool_calls": [call], "continues": True}
+    # New kinds of item keep coming. One that says nothing and calls nothing can be left out unseen.
+    is_silent = not turn.keys() & _SAYINGS and (kind == "additional_tools" or not turn.get("role"))
+    return HIDDEN if is_silent or (not turn.get("role") and _BUILT_IN.fullmatch(kind)) else None
 
 
 def read_part(part: Json) -> Part | None:
@@ -52,10 +98,14 @@ def read_part(part: Json) -> Part | None:
 
 
 def read_tool(entry: Json) -> list[Json] | None:
-    if entry.get("type") == "namespace":
+    kind = entry.get("type")
+    if kind == "namespace":
         return needed(entry, "tools")
-    has_schema = entry.keys() & {"function", "parameters", "input_schema", "inputSchema"}
-    is_built_in = entry.get("type") == "custom" or (
-        entry.get("type") not in ("function", None) and "name" not in entry
-    )
-    return [] if is_built_in and not has_schema else None
+    if entry.keys() & {"function", "parameters", "input_schema", "inputSchema"} and kind != "tool_search":
+        return None
+    if kind == "custom" and "name" in entry:  # It takes free text.
+        schema = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+        return [entry | {"parameters": schema}]
+    if str(kind) in _RUN_BY_THE_CLIENT:
+        return [{"name": kind, "parameters": {"type": "object", "additionalProperties": True}}]
+    return [] if kind not in ("function", None) and "name" not in entry else None

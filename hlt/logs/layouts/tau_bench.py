@@ -1,6 +1,5 @@
 """The runs of tau-bench and tau2-bench, with their rewards. Task numbers start again in each domain."""
 
-import functools
 import re
 from typing import Any
 
@@ -45,19 +44,14 @@ def _is_users_own(turn: Json) -> bool:
     return turn.get("requestor") == "user" or (turn.get("role") == "user" and bool(turn.get("tool_calls")))
 
 
-@functools.lru_cache(maxsize=1)
 def _environment(log: Log) -> Json:
     """tau2-bench stores the policy and the tools once: in the file of the runs, or beside their folder."""
-    beside = log.path.parent.parent / "results.json"
-    for record in read_records(
-        beside if log.path.parent.name == "simulations" and beside.exists() else log.path
-    ):
-        found = find(
-            {record.member: record.value} if record.member else record.value, "info.environment_info"
-        )
-        if isinstance(found, dict):
-            return found
-    return {}
+    results, beside = log.around, log.path.parent.parent / "results.json"
+    if results is None and log.path.parent.name == "simulations" and beside.exists():
+        if ("results", beside) not in log.shelf:
+            log.shelf["results", beside] = {"info": find([r.value for r in read_records(beside)], "0.info")}
+        results = log.shelf["results", beside]
+    return as_dict(find(results, "info.environment_info") or {})
 
 
 def _verdict(record: Any) -> bool | None:

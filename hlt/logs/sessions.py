@@ -1,0 +1,126 @@
+"""Finds the records that belong to one session: pieces to be joined, and windows that must share a split."""
+
+import dataclasses
+import hashlib
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from hlt.logs.layouts import Json, find
+from hlt.logs.records import Place
+from hlt.logs.runs import Piece, Run
+from hlt.logs.shelf import Shelf
+
+_MOST_PINNED = 2  # turns that a client keeps before its window, such as the first request or a summary
+_LEAST_OVERLAP = 2  # turns
+_MOST_ALIKE = 3  # If more conversations end with the same turns, those are small talk and link nothing.
+_BASE, _MODULUS = 1_000_003, 2**61 - 1
+
+
+class Pieces:
+    """Collects the pieces of each conversation, however a log interleaves them and spreads them over files."""
+
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf, self._keys = shelf, itertools.count()
+        self._conversations: list[list[tuple[str, int]]] = []
+        self._open: dict[
+            str, tuple[str, int]
+        ] = {}  # By session: its last piece's file, and its conversation.
+
+    def add(self, piece: Piece) -> None:
+        file, number = self._open.get(piece.session, ("", -1))
+        # Files that were written apart may number their sessions alike.
+        if not file or (file != piece.place.file and find(piece.record, "messages.0.role") == "system"):
+            number = len(self._conversations)
+            self._conversations.append([])
+        self._open[piece.session] = piece.place.file, number
+        self._conversations[number].append(key := ("piece", next(self._keys)))
+        self._shelf[key] = piece
+
+    def joined(self) -> Iterator[tuple[Json, Place]]:
+        """Each conversation as one record, and as a shorter request wherever the tools change."""
+        for keys in self._conversations:
+            pieces = sorted((self._shelf[key] for key in keys), key=lambda piece: piece.time)
+            record: Json = {}
+            turns: list[Json] = []
+            for piece in pieces:
+                fields = {key: value for key, value in piece.record.items() if value is not None}
+                if "tools" in record and fields.get("tools", record["tools"]) != record["tools"]:
+                    yield record | {"messages": list(turns)}, pieces[0].place
+                record |= fields
+                turns += fields.get("messages", [])
+            yield record | {"messages": turns}, pieces[0].place
+
+
+@dataclasses.dataclass(frozen=True)
+class _Window:
+    name: str  # For its group, if it is the first there. No later log changes it.
+    sessions: tuple[str, ...]
+    trace: str
+    turns: tuple[
+        int, ...
+    ]  # A hash of each. A client may rewrite the system prompt and old results, so not of those.
+
+
+def session_groups(runs: Iterable[Run]) -> dict[int, str]:
+    """A group for each run, by its index, that shares a session with another.
+
+    A client that keeps only the last few exchanges logs one session as many conversations, which repeat each
+    other's turns. They stay apart, because the model saw no more than that.
+    """
+    windows = list(map(_window, runs))
+    links = _sharing([window.sessions for window in windows])
+    named = set(itertools.chain(*links))
+    links += _sharing([(window.trace,) for window in windows])
+    links += _overlapping({at: window.turns for at, window in enumerate(windows) if at not in named})
+    if not links:
+        return {}
+    from scipy.cluster.hierarchy import DisjointSet
+
+    groups = DisjointSet(itertools.chain(*links))
+    for first, *others in links:
+        for other in others:
+            groups.merge(first, other)
+    firsts = [(windows[min(group)], group) for group in groups.subsets()]
+    return {at: first.name for first, group in firsts for at in group}
+
+
+def _window(run: Run) -> _Window:
+    gists = [turn.gist for turn in run.turns if turn.message["role"] in ("user", "assistant")]
+    name = hashlib.sha256(ascii(gists).encode()).hexdigest()[:16]
+    return _Window(name, run.sessions, run.trace, tuple(map(hash, gists)))
+
+
+def _sharing(ids: list[tuple[str, ...]]) -> list[list[int]]:
+    """The runs that share each id. One that every run has is the proxy's own, and says nothing."""
+    holders = defaultdict(list)
+    for at, own in enumerate(ids):
+        for name in filter(None, set(own)):
+            holders[name].append(at)
+    everyone = sum(map(any, ids))
+    return [runs for runs in holders.values() if 1 < len(runs) < everyone]
+
+
+def _overlapping(windows: dict[int, tuple[int, ...]]) -> list[list[int]]:
+    """Each window that begins as others end, with those that it overlaps most. A rolling hash keeps this linear."""
+    openings = {turn for turns in windows.values() for turn in turns[: _MOST_PINNED + 1]}
+    ending = defaultdict(list)
+    copies = defaultdict(list)
+    for at, turns in windows.items():
+        copies[turns].append(at)
+    for turns in copies:
+        digest = 0
+        for length, turn in enumerate(reversed(turns[1:]), 1):
+            digest = (turn + _BASE * digest) % _MODULUS
+            if length >= _LEAST_OVERLAP and turn in openings:
+                ending[digest].append(turns)
+    links = []
+    for turns, own in copies.items():
+        for pinned in range(_MOST_PINNED + 1):
+            digest, power, earlier = 0, 1, list[tuple[int, ...]]()
+            for turn in turns[pinned:-1]:
+                digest, power = (digest + turn * power) % _MODULUS, power * _BASE % _MODULUS
+                earlier = ending.get(digest, earlier)
+            if 0 < len(earlier) <= _MOST_ALIKE and earlier != [turns]:
+                links.append([*own, *(at for other in earlier for at in copies[other])])
+    return links
