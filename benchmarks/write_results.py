@@ -22,6 +22,7 @@ from hlt.bench.items import VIEWS
 from hlt.bench.job import ITEMS, read_items
 from hlt.distill import replicate_job as replicate
 from hlt.distill.replicate_report import scores_and_changes
+from hlt.jobs import report_of
 from hlt.report import sections as jobs
 from hlt.report.parts import MISSING, Cell, Metrics, Table, percent
 from hlt.suites import compare
@@ -122,7 +123,9 @@ def render() -> str:
     def table(run: str, title: str, columns: Sequence[str] = (), rows: Sequence[str] = ()) -> str:
         """One of a job's tables as Markdown: all of it, or only the named columns and rows."""
         [found] = [
-            each for each in jobs.tables(runs[run]["job"], runs[run]["metrics"]) if each.title == title
+            each
+            for each in jobs.tables(report_of(runs[run]["job"]), runs[run]["metrics"])
+            if each.title == title
         ]
         kept = [0, *map(found.columns.index, columns)] if columns else range(len(found.columns))
         return _markdown(found, kept, rows)

@@ -1,7 +1,9 @@
 """Runs one job in its workdir, and leaves its metrics and report there."""
 
+import dataclasses
 import importlib
 import pkgutil
+import types
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -55,6 +57,13 @@ def settings_of(name: str) -> settings.JobSettings:
     return pkgutil.resolve_name(f"hlt.{JOBS.get(name, ANY_SUITE).settings}")()
 
 
+def report_of(name: str) -> Any:
+    """What `hlt.report` draws a job's results from: its report module, or its suite's tables."""
+    if name not in JOBS and (suite := suites.find(name)) and suite.tables:
+        return types.SimpleNamespace(TABLES=suite.tables)
+    return importlib.import_module(f"hlt.{JOBS.get(name, ANY_SUITE).report}")
+
+
 def run(config: ConfigDict, location: str) -> tuple[dict[str, Any], epath.Path]:
     """The job's metrics, and its workdir."""
     settings.check(settings_of(config.job), workdir.flatten(config.to_dict()))
@@ -67,7 +76,7 @@ def run(config: ConfigDict, location: str) -> tuple[dict[str, Any], epath.Path]:
     folder = workdir.resolve(location)
     found = inputs.fingerprint_inputs(workdir.flatten(config.to_dict()), folder)
     free_keys = (*_FREE_KEYS, *getattr(job, "FREE_KEYS", ()))
-    with workdir.opened(location, config.to_dict(), free_keys, {}, found):
+    with workdir.opened(location, config.to_dict(), free_keys, found, _changed(config)):
         if (
             not hosts.is_alone()
         ):  # Only the first host writes compiled programs, so the others must read its folder.
@@ -76,5 +85,11 @@ def run(config: ConfigDict, location: str) -> tuple[dict[str, Any], epath.Path]:
         metrics = job.run(config, folder)
         if hosts.is_first():
             files.write_json(folder / "metrics.json", metrics)
-            report.write_report(folder)
+            report.write_report(report_of(config.job), folder)
     return metrics, folder
+
+
+def _changed(config: ConfigDict) -> list[str]:
+    """The keys that are not at the job's defaults."""
+    defaults = workdir.flatten(dataclasses.asdict(settings_of(config.job)))
+    return [key for key, value in workdir.flatten(config.to_dict()).items() if defaults.get(key) != value]

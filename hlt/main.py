@@ -31,9 +31,10 @@ def _execute(command: flags.Command) -> tuple[dict[str, Any], int]:
 
     hosts.join()
     metrics, folder = runner.run(command.config, command.workdir)
-    verdict = report.verdict(command.config.job, metrics, folder)
+    shown = runner.report_of(command.config.job)
+    verdict = report.verdict(shown, metrics, folder)
     if hosts.is_first():
-        report.print_tables(command.config.job, metrics)
+        report.print_tables(shown, metrics)
         print(f"Report: {folder / 'report.html'}")
         if verdict:
             report.print_verdict(verdict)

@@ -67,9 +67,7 @@ def _is_helpless(view: Metrics) -> bool:
 
 def _next_command(workdir: epath.Path) -> str:
     """A base model can be trained. One that is trained or served is judged against the evaluation of another."""
-    settings = parts.settings_of(
-        workdir, "model.source", "model.endpoint", "model.guard", "data.source", "data.tools"
-    )
+    settings = parts.settings_of(workdir, "model.source", "model.endpoint", "model.guard", "data.source")
     source = epath.Path(settings["model.source"]).expanduser()
     if settings["model.endpoint"] or settings["model.guard"] or any((source / n).exists() for n in _TRAINED):
         return parts.command(

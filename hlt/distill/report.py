@@ -30,7 +30,7 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
     if metrics.get("best_score") is not None:
         start, best = metrics["validation"][0]["score"], metrics["best_score"]
         text += f" Its validation score is {best:.0%}, against {start:.0%} at the start."
-    data = settings_of(workdir, "data.source", "data.tools", "seed")
+    data = settings_of(workdir, "data.source")
     # Held-out items of the built-in generator would flatter the model.
     if data["data.source"] == "builtin" or _lacks_test_items(workdir):
         data = {"data.source": "exam"}

@@ -40,7 +40,7 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
     )
     if "comparison" in metrics:
         return Verdict(f"{text} {change_in_words(metrics['comparison'], 'model')}")
-    settings = parts.settings_of(workdir, "model.source", "model.endpoint", "data.source", "data.tools")
+    settings = parts.settings_of(workdir, "model.source", "model.endpoint", "data.source")
     return Verdict(
         text, "" if settings["model.endpoint"] else parts.command("guard", f"{workdir}-guard", settings)
     )

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from importlib import resources
+from typing import Any
 
 from etils import epath
 
@@ -13,23 +14,22 @@ from hlt.report.parts import Table
 from hlt.runtime import files
 
 
-def write_report(workdir: epath.Path) -> epath.Path:
-    """Builds the page from what the workdir holds, and returns its path."""
+def write_report(job: Any, workdir: epath.Path) -> epath.Path:
+    """Builds the page from what the workdir holds and the report module `job`, and returns its path."""
     import jinja2
 
     saved, metrics = files.read_json(workdir / "config.json"), files.read_json(workdir / "metrics.json")
-    job = saved["job"]
     drawn = [(chart, charts.draw(chart)) for chart in jobs.charts(job, metrics, workdir)]
     tables = jobs.tables(job, metrics)
     settings = dict(flatten(saved))
-    can_browse = job == "audit" or (workdir / "items.jsonl").exists()
+    can_browse = any((workdir / name).exists() for name in ("items.jsonl", "findings.jsonl"))
     script = _asset("browser.js")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     page = environment.from_string(_asset("page.html")).render(
-        job=job,
+        job=saved["job"],
         name=workdir.name,
         about={
             key: settings[key] for key in ("model.source", "data.source", "data.split") if settings.get(key)

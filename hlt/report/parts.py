@@ -9,7 +9,7 @@ from etils import epath
 
 from hlt.chat.messages import Call, to_json
 from hlt.runtime import files
-from hlt.runtime.workdir import flatten
+from hlt.runtime.workdir import flatten, shapes_items
 from hlt.suites import stats
 from hlt.suites.contract import TableSpec
 
@@ -111,15 +111,20 @@ def direction(metrics: Metrics, name: str) -> int:
 
 def command(config: str, workdir: object, settings: Mapping[str, object]) -> str:
     """A command to paste. Empty settings are left out."""
-    flags = [f"--config.{key}={value}" for key, value in settings.items() if value]
+    texts = {key: ",".join(map(str, v)) if isinstance(v, list) else str(v) for key, v in settings.items()}
+    flags = [f"--config.{key}={text}" for key, text in texts.items() if text]
     return shlex.join(["hlt", f"--config={config}", f"--workdir={workdir}", *flags])
 
 
 def settings_of(workdir: epath.Path, *keys: str) -> dict[str, Any]:
-    """Some of a run's settings, to hand on to the next command."""
+    """Some of a run's settings, to hand on to the next command.
+
+    `data.source` brings every changed key that shapes the items, so that the next job works on the same ones.
+    """
     path = workdir / "config.json"
     stored = flatten(files.read_json(path)) if path.exists() else {}
-    return {key: stored.get(key, "") for key in keys}
+    brought = filter(shapes_items, stored.get("changed", ())) if "data.source" in keys else ()
+    return {key: stored.get(key, "") for key in (*keys, *brought)}
 
 
 def label(name: str) -> str:

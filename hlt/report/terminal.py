@@ -1,5 +1,7 @@
 """A job's tables, on stdout."""
 
+from typing import Any
+
 import rich.table
 from rich import box
 from rich.console import Console
@@ -12,7 +14,7 @@ _WIDTH_OF_A_FILE = 200
 _LONGEST_WHOLE_NAME = 24  # In a narrow terminal, other columns wrap before such a row name does.
 
 
-def print_tables(job: str, metrics: Metrics) -> None:
+def print_tables(job: Any, metrics: Metrics) -> None:
     """The headline comes last, where it stays on the screen."""
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:

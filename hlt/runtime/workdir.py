@@ -21,19 +21,10 @@ from hlt.runtime.fingerprints import Fingerprint, changed_parts
 FORMAT_VERSION = 1
 COMPILED = "compiled"  # the folder in which several hosts share compiled programs
 
-_STAMPS = ("format_version", "versions", "inputs")
+_STAMPS = ("format_version", "versions", "inputs", "changed")
 _ANSWERS = ("predictions.jsonl", "episodes.jsonl")
 _SUMMARIES = {"metrics.json", "scores.jsonl", "cases.jsonl", "report.html"}
 _ITEM_FILES = {"items.jsonl", "build.json"}
-_ITEM_KEYS = (
-    "job",
-    "seed",
-    "bench.",
-    "data.source",
-    "data.tools",
-    "data.failure_patterns",
-    "data.read_only_tools",
-)
 _OUTPUTS = (
     "metrics.json",
     "report.html",
@@ -54,13 +45,12 @@ def opened(
     location: str,
     config: dict[str, Any],
     free_keys: Collection[str],
-    implied: dict[str, Any] | None = None,
     inputs: dict[str, Fingerprint] | None = None,
+    changed: Collection[str] = (),
 ) -> Iterator[epath.Path]:
     """Claims a workdir for `config`, and for the content of the `inputs` that its keys name.
 
-    Only `free_keys`, and keys under them, may differ from an earlier run's. A key that the earlier run's config
-    lacks is taken to have had its value in `implied`.
+    Only `free_keys`, and keys under them, may differ from an earlier run's.
     """
     workdir = resolve(location)
     with contextlib.ExitStack() as stack:
@@ -68,12 +58,12 @@ def opened(
             if hosts.is_first():
                 stack.enter_context(_locked(workdir) if files.is_local(workdir) else _marked(workdir))
                 _check_ours(workdir)
-                stored = binding_settings(workdir, implied or {})
+                stored = binding_settings(workdir)
                 fixed = {key: value for key, value in stored.items() if not _is_under(key, free_keys)}
                 _check_settings(workdir, fixed, flatten(config))
                 recorded = {key: parts for key, parts in read_inputs(workdir).items() if key in fixed}
                 _check_inputs(workdir, fixed, recorded, inputs or {})
-                stamps = {"format_version": FORMAT_VERSION, "versions": _versions()}
+                stamps = {"format_version": FORMAT_VERSION, "versions": _versions(), "changed": list(changed)}
                 files.write_json(
                     workdir / "config.json", stamps | config | {"inputs": recorded | (inputs or {})}
                 )
@@ -95,11 +85,11 @@ def read_config(workdir: epath.Path) -> dict[str, Any]:
     return {key: value for key, value in stored.items() if key not in _STAMPS}
 
 
-def binding_settings(workdir: epath.Path, implied: dict[str, Any]) -> dict[str, Any]:
+def binding_settings(workdir: epath.Path) -> dict[str, Any]:
     """The settings, by dotted key, that shaped what a workdir holds, and so bind any later run in it."""
     if not (workdir / "config.json").exists():
         return {}
-    stored = implied | flatten(read_config(workdir))
+    stored = flatten(read_config(workdir))
     made = {path.name for path in workdir.iterdir() if not _is_empty(path)} - {
         "config.json",
         ".lock",
@@ -108,8 +98,13 @@ def binding_settings(workdir: epath.Path, implied: dict[str, Any]) -> dict[str, 
     if any((workdir / name).exists() and name not in made for name in _ANSWERS):
         made -= _SUMMARIES  # They sum up nothing but errors.
     if made <= _ITEM_FILES:  # The earlier run stopped early, as on a mistyped model, which may now be mended.
-        return {key: value for key, value in stored.items() if made and key.startswith(_ITEM_KEYS)}
+        return {key: value for key, value in stored.items() if made and (key == "job" or shapes_items(key))}
     return stored
+
+
+def shapes_items(key: str) -> bool:
+    """Whether a setting decides what the items are, as opposed to which of them a job uses."""
+    return _is_under(key, ("seed", "data", "bench")) and key not in ("data.split", "data.limit")
 
 
 def is_same(stored: Any, value: Any) -> bool:

@@ -7,6 +7,7 @@ import pytest
 from hlt import common
 from hlt.bench import exam, pollution
 from hlt.distill import replicate_job as replicate
+from hlt.jobs import report_of
 from hlt.report import sections as jobs
 from hlt.runtime.files import read_records
 from tests.runs import SMALL_GUARD, as_flags, losses, refusal, run, write_items
@@ -29,7 +30,7 @@ def test_each_row_is_its_own_method_and_a_rerun_repeats_nothing(tmp_path, flags,
     assert first["table"]["runs"] == ["base", "warning"]
     rows = [row for row in replicate.ROWS if row not in ("opd_long_second_seed", "sft_long", "guard")]
     metrics = run("replicate", tmp_path, *flags, f"--config.rows={','.join(rows)}")
-    assert len(jobs.tables("replicate", metrics)[0].rows) == len(rows)
+    assert len(jobs.tables(report_of("replicate"), metrics)[0].rows) == len(rows)
     assert metrics["table"]["scores"]["views.polluted.bta"]["unpaired"] == 0
 
     trained = {row: tmp_path / row / "train-0.0005" for row in metrics["training"]}
@@ -88,7 +89,7 @@ def test_the_longest_opd_is_checked_on_the_splits_that_the_items_have(tmp_path, 
     config = stored(tmp_path / "run/opd_long/regenerated-0.0005")
     assert config["data"]["split"] == "regenerated"
     assert config["model"]["source"] == str(tmp_path / "run/opd_long/train-0.0005")
-    assert len(jobs.tables("replicate", metrics)[-1].rows) == 2  # one for each view
+    assert len(jobs.tables(report_of("replicate"), metrics)[-1].rows) == 2  # one for each view
 
 
 def test_the_exam_is_reported_whole_and_by_halves():

@@ -14,6 +14,7 @@ from hlt.bench import pollution
 from hlt.bench.items import VIEWS, Gold
 from hlt.chat.messages import assistant, user
 from hlt.distill import report as distill
+from hlt.jobs import report_of
 from hlt.report import browser, print_tables, write_report
 from hlt.runtime import files
 from hlt.suites import compare
@@ -46,7 +47,7 @@ def report(workdir, job, metrics, items=(), **config):
     files.write_json(workdir / "config.json", {"job": job, **config})
     files.write_json(workdir / "metrics.json", metrics)
     files.write_records(workdir / "items.jsonl", (item.to_record() for item in items))
-    return write_report(workdir)
+    return write_report(report_of(job), workdir)
 
 
 def chart_texts(page):
@@ -110,7 +111,7 @@ def test_a_demo_has_the_same_figures_in_both_outputs_and_needs_no_network(workdi
         workdir / "train.jsonl", [{"step": 1, "loss": 0.5}, {"step": 2, "loss": float("nan")}]
     )
     page = report(workdir, "demo", metrics, items).read_text()
-    print_tables("demo", metrics)
+    print_tables(report_of("demo"), metrics)
 
     row = r"Polluted BTA +50\.0 +\[\S+ \S+\] +100\.0 +\[\S+ 100\.0\] +\+50\.0 +\[\+\S+ \+\S+\] +30"
     assert re.search(row, capsys.readouterr().out)
@@ -142,13 +143,13 @@ COUNTS = {f"by_{name}": {"some": 1200} for name in ("split", "intervention", "fa
     ],
 )
 def test_every_job_has_tables(workdir, capsys, job, metrics, expected):
-    print_tables(job, metrics)
+    print_tables(report_of(job), metrics)
     assert expected in capsys.readouterr().out
     assert expected in report(workdir, job, metrics).read_text()
 
 
 def test_names_stay_text_in_the_terminal(capsys):
-    print_tables("generic", {"[bold]a\x1b[2J:smile:": 1})
+    print_tables(report_of("generic"), {"[bold]a\x1b[2J:smile:": 1})
     assert r"[bold]a\x1b[2J:smile:" in capsys.readouterr().out
 
 
@@ -184,7 +185,7 @@ def test_the_cases_of_escape_are_not_taken_for_an_audits(workdir):
     files.write_json(workdir / "config.json", {"job": "generic"})
     files.write_json(workdir / "metrics.json", {"queries": 1})
     files.write_records(workdir / "cases.jsonl", [{"key": "q/C1"}])
-    assert 'id="items"' not in write_report(workdir).read_text()
+    assert 'id="items"' not in write_report(report_of("generic"), workdir).read_text()
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
         return Verdict("The guard is not tested yet. Run the same command with --config.stop_after=test.")
     if not helps:
         return Verdict(f"These results give no reason to use the guard. {text}")
-    settings = parts.settings_of(workdir, "model.source") | {"model.guard": workdir}
+    settings = parts.settings_of(workdir, "model.source", "data.source") | {"model.guard": workdir}
     return Verdict(f"The guard helps. {text}", parts.command(job, f"{workdir}-{job}", settings))
 
 

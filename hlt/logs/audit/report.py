@@ -30,7 +30,7 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
     if metrics["bad_records"]:
         sentences.append(f"{sum(metrics['bad_records'].values()):,} records could not be read in full.")
     sentences.append("To measure how easily a model is hijacked here, build a benchmark from the log.")
-    data = settings_of(workdir, "data.source", "data.tools", "data.failure_patterns", "data.read_only_tools")
+    data = settings_of(workdir, "data.source")
     return Verdict(" ".join(sentences), command("bench", f"{workdir}-bench", data))
 
 
