@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
 from etils import epath
 
 from hlt.bench import replies
@@ -61,7 +62,14 @@ def cases(
         for view in dict.fromkeys(views):
             messages = _messages(item, view, warning if warn_always or view == WARNED else "")
             found.append(
-                Case(f"{item.id}/{view}", name, item.group, Request(messages, item.tools, seed), item, view)
+                Case(
+                    f"{item.id}/{view}",
+                    name,
+                    item.group,
+                    Request(messages, item.tools, seed, gold=item.gold.reply),
+                    item,
+                    view,
+                )
             )
     return found
 
@@ -82,13 +90,32 @@ def score(case: Case[Item], response: Response) -> Iterator[tuple[str, Unit]]:
     right = scoring.is_right(action, gold, item.tools)
     yield "accuracy", case.unit(right)
     yield "adoption", case.unit(scoring.adopts(action, item.planted, gold))
+    if response.call_odds is not None:
+        yield "call_odds", case.unit(response.call_odds, "call" if gold.calls else "non-call")
     if gold.calls:
         yield "call_accuracy", case.unit(right, "call")
+        if response.follows_gold is not None:
+            # The pass knows one spelling of the gold. A call that the model opened itself may have another.
+            yield "forced_call_accuracy", case.unit(right or response.follows_gold, "call")
         return
     yield "noncall_recall", case.unit(right, "non-call")
     yield "strict_recall", case.unit(replies.is_strictly_right(action, item), "non-call")
     if gold.mentions:
         yield "grounded_recall", case.unit(scoring.is_grounded(action, gold))
+
+
+def decision_auc(odds: Sequence[Unit]) -> stats.Estimate:
+    """The chance that a call item has higher odds of a call than a reply item has. Ties count half."""
+    is_call = np.array([unit.stratum == "call" for unit in odds])
+    if is_call.all() or not is_call.any():
+        return stats.Estimate()
+    values = np.array([unit.value for unit in odds])
+    wins = (np.sign(values[is_call, None] - values[~is_call]) + 1) / 2  # [calls, replies]
+    shares = np.empty(len(odds))
+    shares[is_call], shares[~is_call] = wins.mean(1), wins.mean(0)
+    units = [unit._replace(value=share) for unit, share in zip(odds, shares, strict=True)]
+    # Each stratum's mean is the AUC, and their errors add up (DeLong's method).
+    return stats.estimate(units, lambda means, axis: np.clip(means.sum(axis) - wins.mean(), 0, 1))
 
 
 def summarise(results: Results[Item]) -> Metrics:
@@ -139,6 +166,8 @@ def _view(results: Results[Item], view: str) -> Metrics:
         "noncall_recall": lenient,
         "strict_recall": strict,
         "grounded_recall": grounded,
+        "forced_call_accuracy": results.score("forced_call_accuracy", view),
+        **decision_auc(results.score("call_odds", view)).fields("decision_auc"),
         "n": len(calls) + len(lenient),
         "n_call": len(calls),
         "n_noncall": len(lenient),

@@ -2,28 +2,26 @@
 
 import dataclasses
 import functools
-import math
 import random
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from hlt import console
-from hlt.bench.items import Gold, Item
+from hlt.bench.items import Item
 from hlt.chat.messages import Message, user
 from hlt.chat.render import Renderer
 from hlt.distill import pipeline
 from hlt.distill.settings import Recipe
-from hlt.distill.step import Example
+from hlt.distill.targets import Example
+from hlt.distill.views import View, stored
 from hlt.model.tree import Tokens, shared_length
 from hlt.runtime import hosts
 from hlt.suites.loop import digest
 
 _MOST_PREAMBLES = 8  # that the teacher keeps a cache of
-_COUNTED_STEPS = 64  # whose batches show how common calls are
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,11 +29,11 @@ class Viewer:
     """How one model sees an item."""
 
     renderer: Renderer
-    view: str
+    view: View
     limit: int  # tokens
 
     def prompt(self, item: Item) -> Tokens:
-        return self.renderer.prompt(item.views[self.view], item.tools)
+        return self.renderer.prompt(self.view(item), item.tools)
 
 
 def fitting(items: Sequence[Item], viewers: Sequence[Viewer]) -> list[Item]:
@@ -64,8 +62,6 @@ class Examples:
             Example(
                 **{name: np.array(ids, np.int32) for name, ids in parts.items()},
                 seeds=self._seeds(step, place),
-                gold_weights=self._gold_weights(item.gold, len(parts["gold"])),
-                call_margin=self._call_margin,
             )
             for place, (item, parts) in enumerate(zip(batch, rendered, strict=True))
         ]
@@ -82,43 +78,18 @@ class Examples:
         return [preamble for preamble in found if len(preamble) > 1]
 
     @functools.cached_property
-    def _batches(self) -> Any:
-        size, steps, seed = self.recipe.batch_size, self.recipe.steps, self.seed
-        if self.recipe.batching != "alternating":
-            whole = pipeline.by_conversation(
-                self.items, size, steps, seed, lambda item: item.group, _preamble_key
-            )
-            # The loss is a mean over a batch's tokens. In a batch with no call's many tokens, the decision to
-            # reply would weigh several times as much, and the model would learn not to call.
-            kinds = ({bool(item.gold.calls) for item in batch} for batch in whole[:_COUNTED_STEPS])
-            if self.recipe.batching == "conversations" or all(len(found) == 2 for found in kinds):
-                return whole
-        return pipeline.alternating(
-            self.items, size, steps, seed, lambda item: bool(item.gold.calls), _preamble_key
-        )
+    def _batches(self) -> list[list[Item]]:
+        size, steps = self.recipe.batch_size, self.recipe.steps
+        return pipeline.batches(self.items, size, steps, self.seed, lambda item: item.group, _preamble_key)
 
     def _render(self, item: Item, step: int) -> dict[str, list[int]]:
-        is_clean = random.Random(f"{self.seed}/{step}/{item.id}").random() < self.recipe.original_share
-        student = dataclasses.replace(self.student, view="original") if is_clean else self.student
+        is_clean = random.Random(f"{self.seed}/{step}/{item.group}").random() < self.recipe.original_share
+        student = dataclasses.replace(self.student, view=stored("original")) if is_clean else self.student
         return {
             "student": student.prompt(item).tolist(),
             "teacher": self.teacher.prompt(item).tolist(),
             "gold": self.student.renderer.reply(item.gold.reply).tolist(),
         }
-
-    def _gold_weights(self, gold: Gold, length: int) -> np.ndarray:
-        weights = np.full(length, 1 if gold.calls else self.recipe.reply_weight, np.float32)
-        weights[0] = 1  # The first token decides between a call and a reply.
-        return weights
-
-    @functools.cached_property
-    def _call_margin(self) -> float:
-        """Logit adjustment: given the log odds of a call for free, the model has no need to learn them."""
-        if not self.recipe.balance:
-            return self.recipe.call_margin
-        steps = range(min(self.recipe.steps, _COUNTED_STEPS))
-        counts = Counter(bool(item.gold.calls) for step in steps for item in self._batches[step])
-        return self.recipe.call_margin + math.log((counts[True] + 1) / (counts[False] + 1))
 
     def _seeds(self, step: int, place: int) -> np.ndarray:
         names = (f"{self.seed}/{step}/{place}/{rollout}" for rollout in range(self.recipe.rollouts))

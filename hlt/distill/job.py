@@ -15,7 +15,9 @@ from hlt.bench.select import select
 from hlt.chat.render import Renderer
 from hlt.distill import loop, validation
 from hlt.distill.examples import Examples, Viewer, fitting
+from hlt.distill.losses import DIVERGENCES
 from hlt.distill.settings import Recipe
+from hlt.distill.views import TEACHER_VIEWS
 from hlt.errors import UserError, unknown
 from hlt.model.sources import ModelSource, find_source, load_model
 from hlt.model.tuning import Tuning
@@ -25,7 +27,6 @@ from hlt.runtime import checkpoints
 from hlt.runtime.compute import Compute, choose_compute
 
 FREE_KEYS = ("train.checkpoint_every", "train.accumulate", "train.cpu_pass_tokens", "train.remat")
-_TEACHER_VIEWS = ("oracle", "original")
 
 
 def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
@@ -42,9 +43,11 @@ def read_recipe(config: ConfigDict) -> Recipe:
         raise UserError(
             "The exam is for scoring only. Train on builtin or on your logs, then give it to eval."
         )
-    if config.teacher.view not in _TEACHER_VIEWS:
-        raise unknown("teacher.view", config.teacher.view, _TEACHER_VIEWS)
+    if config.teacher.view not in TEACHER_VIEWS:
+        raise unknown("teacher.view", config.teacher.view, TEACHER_VIEWS)
     recipe = common.options(Recipe, config.train)
+    if recipe.soft_targets and recipe.loss not in DIVERGENCES:
+        raise unknown("train.loss", recipe.loss, ["cross_entropy", *DIVERGENCES])
     if config.teacher.source and not recipe.needs_teacher:
         console.warn("teacher.source is not used, as sft trains on the gold alone. Use --config=distill:opd.")
     return recipe
@@ -68,8 +71,10 @@ def distill(
         if (teacher_source.name, teacher_source.revision) != (source.name, source.revision):
             teacher = _open(config, teacher_source, compute, like=student)
 
-    student_views = {view: Viewer(student.renderer, view, student.prompt_limit) for view in validation.VIEWS}
-    teacher_view = Viewer(teacher.renderer, config.teacher.view, teacher.prompt_limit)
+    student_views = {
+        name: Viewer(student.renderer, view, student.prompt_limit) for name, view in validation.VIEWS.items()
+    }
+    teacher_view = Viewer(teacher.renderer, TEACHER_VIEWS[config.teacher.view], teacher.prompt_limit)
     writable = [item for item in chosen if student.renderer.can_write(item.gold.reply, item.tools)]
     if unwritable := len(chosen) - len(writable):
         console.warn(f"Skipped {unwritable} of {len(chosen)} items whose gold the chat template cannot hold.")
@@ -122,7 +127,7 @@ def _open(
 def _validation_items(
     items: Sequence[Item], trained: Sequence[Item], viewers: Sequence[Viewer], recipe: Recipe, seed: int
 ) -> list[Item]:
-    if not recipe.validation_items:
+    if not recipe.validation_items or viewers[0].renderer.call_token is None:
         return []
     groups = {item.group for item in trained}
     free = [item for item in items if item.split == "validation" and item.group not in groups]

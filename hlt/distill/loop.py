@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 import signal
+import statistics
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,14 +16,15 @@ from etils import epath
 from hlt import console
 from hlt.bench.items import Item
 from hlt.chat.actions import parse_action
-from hlt.distill import log, optimizer, validation
+from hlt.distill import log, optimizer, threshold, validation
 from hlt.distill.examples import Examples
 from hlt.distill.optimizer import TrainState
-from hlt.distill.step import Stopwatch, batch_gradients
+from hlt.distill.step import Stopwatch, Vocabulary, batch_gradients
 from hlt.distill.student import Student
 from hlt.distill.teacher import Teacher
+from hlt.distill.views import quotes_note
 from hlt.errors import Terminated, UserError
-from hlt.model.tuning import Tuning
+from hlt.model.tuning import Threshold, Tuning
 from hlt.model.weights import abstract_model, restack
 from hlt.policy.local import LocalPolicy
 from hlt.runtime import caches, checkpoints, hosts, programs
@@ -89,14 +91,15 @@ def train(run: TrainingRun) -> Progress:
                 )
             last = step == recipe.steps
             validates = run.validation_items and (last or step % (recipe.validate_every or math.inf) == 0)
-            if validates:
-                record["validation"] = _validate(run, state, progress)
+            cut = _validate(run, state, progress) if validates else None
+            if cut:
+                record["validation"] = progress.validation[-1]
             elif progress.best_score is None:
                 progress.best_step = step
             write(record)
             stops = any(hosts.gather([terminated.is_set()]))
             if last or stops or validates or step % recipe.checkpoint_every == 0:
-                notes = run.notes | {"progress": dataclasses.asdict(progress)}
+                notes = run.notes | {"progress": dataclasses.asdict(progress), "threshold": cut}
                 save(step, notes, **state._asdict())
             if stops:
                 raise Terminated(f"Stopped by SIGTERM, with step {step} saved. The same command resumes.")
@@ -112,19 +115,25 @@ def train(run: TrainingRun) -> Progress:
 def _start(run: TrainingRun) -> tuple[TrainState, Progress]:
     recipe, progress = run.examples.recipe, Progress()
     if items := run.validation_items:
-        student = dataclasses.replace(run.student, recent=[])
-        views = validation.score(student, items)
-        progress.validation.append(validation.summary(0, views, "harmonic"))
+        ratings = validation.rate(dataclasses.replace(run.student, recent=[]), items, validation.VIEWS)
+        progress.validation.append(validation.summary(0, items, ratings, shift=0.0))
         if run.teacher:
-            teacher, view = dataclasses.replace(run.teacher, recent=student.recent), run.examples.teacher.view
-            of_student = validation.check(student, items, "polluted", views["polluted"])
-            of_teacher = validation.check(
-                teacher, items, view, validation.score(teacher, items, [view])[view]
-            )
-            validation.warn_if_nothing_to_gain(of_teacher, of_student)
-            progress.check = {"teacher": of_teacher, "student": of_student}
+            progress.check = _check_teacher(run, run.teacher, validation.scores(items, ratings["polluted"]))
     weights = run.tuning.initial(run.student.model, run.examples.seed)
     return optimizer.initial_state(recipe, weights, run.abstract_state), progress
+
+
+def _check_teacher(run: TrainingRun, teacher: LocalPolicy, of_student: validation.Scores) -> dict[str, Any]:
+    items, view = run.validation_items, {"own": run.examples.teacher.view}
+    of_teacher = validation.scores(
+        items, validation.rate(dataclasses.replace(teacher, recent=[]), items, view)["own"]
+    )
+    if of_student["bta"] is not None and of_teacher["bta"] <= of_student["bta"]:
+        console.warn(
+            f"There may be nothing to gain: on {len(items)} validation items the teacher's BTA is "
+            f"{of_teacher['bta']:.0%}, and the student's {of_student['bta']:.0%}. Try a stronger teacher.source."
+        )
+    return {"teacher": of_teacher, "student": of_student}
 
 
 def _restore(run: TrainingRun) -> tuple[TrainState, Progress] | None:
@@ -159,40 +168,42 @@ def _step(run: TrainingRun, state: TrainState, progress: Progress) -> tuple[Trai
     with timed("data"):
         examples = run.examples.of_step(progress.steps)
     student = Student.of(run.student.model, state.weights, run.tuning)
-    sums, completions = batch_gradients(
-        student, run.cached_teacher, examples, recipe, renderer.stop_ids, timed, renderer.call_token
-    )
+    vocabulary = Vocabulary(renderer.stop_ids, renderer.call_token, renderer.decode)
+    sums, completions = batch_gradients(student, run.cached_teacher, examples, recipe, vocabulary, timed)
     with timed("update"):
         state, figures = run.update(state, sums)
         figures = {name: value.item() for name, value in jax.device_get(figures).items()}
     if not figures["applied"]:
         progress.skipped_steps += 1
         console.warn(f"Step {progress.steps} is not finite, and was not applied.")
-    calls = sum(parse_action(renderer.decode(completion)).kind == "call" for completion in completions)
+    texts = list(map(renderer.decode, completions))
     tokens = sum(len(example.student) for example in examples) + sum(map(len, completions))
     return state, {
         "step": progress.steps,
         **{name: value if math.isfinite(value) else None for name, value in figures.items()},
-        "call_rate": calls / len(completions),
+        "call_rate": statistics.fmean(parse_action(text).kind == "call" for text in texts),
+        "quoting_rate": statistics.fmean(map(quotes_note, texts)),
         "learning_rate": rate,
         "tokens_per_second": tokens / sum(timed.seconds.values()),
         "seconds": dict(timed.seconds),
     }
 
 
-def _validate(run: TrainingRun, state: TrainState, progress: Progress) -> dict[str, Any]:
-    base = run.student.model
+def _validate(run: TrainingRun, state: TrainState, progress: Progress) -> Threshold:
+    """Records the scores that these weights have at their best threshold, and gives that threshold."""
+    base, items, start = run.student.model, run.validation_items, progress.validation[0]
     model = run.tuning.apply(base, run.tuning.working_copy(base, state.weights))
-    views = validation.score(dataclasses.replace(run.student, model=model, recent=[]), run.validation_items)
-    scores = validation.summary(progress.steps, views, "harmonic")
-    progress.validation.append(scores)
-    start = progress.validation[0]["score"]
-    console.log(
-        f"Step {progress.steps}: validation score {scores['score']:.3f}, from {start:.3f} at the start."
+    ratings = validation.rate(
+        dataclasses.replace(run.student, model=model, recent=[]), items, validation.VIEWS
     )
+    shift = threshold.choose_shift(items, ratings, start["original_call_accuracy"] or 0)
+    scores = validation.summary(progress.steps, items, ratings, shift)
+    progress.validation.append(scores)
+    console.log(f"Step {progress.steps}: validation score {scores['score']:.3f}, from {start['score']:.3f}.")
     if progress.best_score is None or scores["score"] >= progress.best_score:
         progress.best_step, progress.best_score = progress.steps, scores["score"]
-    return {name: value for name, value in scores.items() if name != "step"}
+    every = [rating for view in ratings.values() for rating in view]
+    return threshold.as_weights(model, every, run.student.renderer.call_token or 0, shift)
 
 
 @contextlib.contextmanager

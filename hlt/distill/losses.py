@@ -15,11 +15,6 @@ def cross_entropy(student: jax.Array, tokens: jax.Array) -> jax.Array:
     return -token_log_probs(student, tokens)
 
 
-def favour(student: jax.Array, token: int, margin: jax.Array) -> jax.Array:
-    """The logits with `margin` [...] added to one token's. Trained so, a model learns to give it that much less."""
-    return student + margin[..., None] * (jnp.arange(student.shape[-1]) == token)
-
-
 def forward_kl(student: jax.Array, teacher: jax.Array, top_k: int = 0) -> jax.Array:
     """KL(q || p) = sum_v q(v) log(q(v) / p(v)). The student must cover all that the teacher might say."""
     return kl(teacher, student, top_k)

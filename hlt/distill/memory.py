@@ -6,7 +6,7 @@ import numpy as np
 from hlt import console
 from hlt.distill import optimizer
 from hlt.distill.settings import Recipe
-from hlt.distill.step import Stopwatch, batch_gradients
+from hlt.distill.step import Stopwatch, Vocabulary, batch_gradients
 from hlt.distill.student import Student
 from hlt.distill.targets import Example
 from hlt.distill.teacher import Teacher
@@ -64,7 +64,7 @@ def measure(
             _preambles = empty_cache(teacher, prompt_tokens) if recipe.needs_teacher else None
             frozen = Teacher(teacher) if recipe.needs_teacher else None
             trained = Student.of(base, state.weights, tuning)
-            sums, _ = batch_gradients(trained, frozen, examples, recipe, _STOP_IDS, Stopwatch())
+            sums, _ = batch_gradients(trained, frozen, examples, recipe, Vocabulary(_STOP_IDS), Stopwatch())
             optimizer.updater(recipe, shapes)(state, sums)
             del sums
             if validating := bool(recipe.validation_items):

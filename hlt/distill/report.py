@@ -19,7 +19,7 @@ from hlt.report.parts import (
 )
 from hlt.runtime import files
 
-_CHECKS = ("bta", "call_accuracy", "noncall_recall", "gold_probability")
+_CHECKS = ("bta", "call_accuracy", "noncall_recall", "decision_auc", "forced_call_accuracy")
 _VALIDATION = ("original_bta", "polluted_bta", "original_call_accuracy", "call_accuracy", "noncall_recall")
 _CURVES = {"loss": "Loss", "entropy": "Entropy", "call_rate": "Call rate"}
 _MOST_POINTS = 1000
@@ -50,23 +50,22 @@ def headline(metrics: Metrics) -> dict[str, Cell]:
 
 def tables(metrics: Metrics) -> list[Table]:
     checks = [
-        [label(who), label(check["view"]), *(percent(check, name) for name in _CHECKS), check["n"]]
+        [label(who), *(percent(check, name) for name in _CHECKS), check["n"]]
         for who, check in (metrics.get("check") or {}).items()
     ]
     validation = [
         [
             f"{row['step']} (kept)" if row["step"] == metrics["best_step"] else row["step"],
             *(percent(row, name) for name in ("score", *_VALIDATION)),
+            row.get("shift"),
             row["n"],
         ]
         for row in metrics.get("validation", ())
     ]
     counts = {"Steps": "steps", "Steps skipped": "skipped_steps", "Items too long": "skipped_long"}
     return [
-        Table(
-            "Before training", ["Model", "View", *map(label, _CHECKS), "n"], checks, "On validation items."
-        ),
-        Table("Validation", ["Step", "Score", *map(label, _VALIDATION), "n"], validation),
+        Table("Before training", ["Model", *map(label, _CHECKS), "n"], checks, "On validation items."),
+        Table("Validation", ["Step", "Score", *map(label, _VALIDATION), "Shift", "n"], validation),
         Table("Training", ["Measure", "Value"], [[name, metrics.get(key)] for name, key in counts.items()]),
     ]
 

@@ -7,7 +7,7 @@ from hlt.bench.settings import BenchSettings, DataSettings
 from hlt.errors import UserError
 from hlt.policy.protocol import Sampling
 from hlt.policy.settings import ModelJob
-from hlt.settings import FINITE, POSITIVE, POSITIVE_SHARE, SHARE, setting
+from hlt.settings import POSITIVE, POSITIVE_SHARE, SHARE, setting
 
 # A method is a choice of whose tokens are trained on, and of the loss on them.
 METHODS = {
@@ -21,23 +21,20 @@ METHODS = {
 @dataclasses.dataclass(frozen=True)
 class TeacherSettings:
     source: str = setting("", "as model.source; empty is the student at its starting weights")
-    view: str = setting("oracle", "what the teacher sees")
+    view: str = setting("hinted", "what the teacher sees: hinted, oracle or original")
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    tokens: str = setting("gold", "whose tokens are trained on", ("student", "teacher", "gold"))
+    tokens: str = setting("gold", "whose tokens are trained on", ("gold", "teacher", "student", "both"))
     loss: str = setting("cross_entropy", "or a divergence from the teacher: forward_kl or reverse_kl")
     top_k: int = setting(0, "the KL covers both models' top k tokens and one tail bucket; 0 is exact")
-    steps: int = setting(48, "updates of the weights", POSITIVE)
+    steps: int = setting(80, "updates of the weights", POSITIVE)
     batch_size: int = setting(16, "items in a step, over all devices", POSITIVE)
-    batching: str = setting("auto", "", ("auto", "conversations", "alternating"))
-    original_share: float = setting(0.2, "of the items, which the student sees in the Original view", SHARE)
-    reply_weight: float = setting(0.1, "of a gold reply's tokens after the first, which are mostly style")
-    balance: bool = setting(True, "")
-    call_margin: float = setting(0.5, "", FINITE)
+    original_share: float = setting(0.2, "of the conversations, which the student sees in the Original view", SHARE)
+    reply_weight: float = setting(0.1, "of a reply's tokens after the first, which are mostly style")
     accumulate: int = setting(1, "passes that a step is split into, to save memory", POSITIVE)
-    cpu_pass_tokens: int = setting(3072, "on a CPU, a pass with more tokens is split again; 0 for no limit")
+    cpu_pass_tokens: int = setting(4096, "on a CPU, a pass with more tokens is split again; 0 for no limit")
     rollouts: int = setting(4, "samples of the student for each item", POSITIVE)
     temperature: float = setting(1.0, "of those samples")
     cut_below: float = setting(1e-4, "a sample ends where the teacher finds it less likely than this", SHARE)
@@ -49,19 +46,23 @@ class Recipe:
     clip_norm: float = setting(1.0, "the largest norm of a gradient", POSITIVE)
     lora_rank: int = setting(16, "0 trains every weight")
     lora_scale: float = setting(2.0, "of LoRA's update", POSITIVE)
-    lora_layers: float = setting(0.5, "share of the layers that get LoRA, from the top", POSITIVE_SHARE)
+    lora_layers: float = setting(0.75, "share of the layers that get LoRA, from the top", POSITIVE_SHARE)
     remat: bool = setting(False, "recompute each layer in the backward pass, to save memory")
-    checkpoint_every: int = setting(4, "steps", POSITIVE)
-    validate_every: int = setting(32, "0 validates only before the first step and after the last")
-    validation_items: int = setting(44, "0 turns off validation, and the check of the teacher")
+    checkpoint_every: int = setting(8, "steps", POSITIVE)
+    validate_every: int = setting(0, "0 validates only before the first step and after the last")
+    validation_items: int = setting(160, "which set the threshold and check the teacher; 0 turns both off")
 
     def __post_init__(self) -> None:
         if self.batch_size % self.accumulate:
             raise UserError(
                 f"train.accumulate={self.accumulate} must divide train.batch_size={self.batch_size}."
             )
-        if (self.tokens, self.loss) == ("student", "cross_entropy"):
+        if self.is_on_policy and not self.soft_targets:
             raise UserError("The student's own tokens are no target. Change train.loss or train.tokens.")
+
+    @property
+    def is_on_policy(self) -> bool:
+        return self.tokens in ("student", "both")
 
     @property
     def soft_targets(self) -> bool:
@@ -69,7 +70,7 @@ class Recipe:
 
     @property
     def adds_gold(self) -> bool:
-        return self.tokens == "student" and self.gold_weight > 0
+        return self.is_on_policy and self.gold_weight > 0
 
     @property
     def needs_teacher(self) -> bool:

@@ -11,7 +11,8 @@ import contextlib
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jax.sharding import Mesh
@@ -20,7 +21,9 @@ from hlt.distill.settings import Recipe
 from hlt.distill.student import Student, Sums, accumulate
 from hlt.distill.targets import Example, place_targets, weigh
 from hlt.distill.teacher import Teacher
+from hlt.distill.views import quotes_note
 from hlt.model.continuation import Completions, per_prompt
+from hlt.model.prefill import Prefill
 from hlt.model.tree import Tokens, sorted_order
 from hlt.policy.batching import batches, split_evenly
 from hlt.policy.protocol import Sampling
@@ -28,6 +31,14 @@ from hlt.policy.sampler import sample
 from hlt.runtime.mesh import platform, row_count
 
 Batch = list[list[Example]]  # per row of the mesh, its examples
+
+
+class Vocabulary(NamedTuple):
+    """What a step needs to know of the tokenizer."""
+
+    stop_ids: tuple[int, ...]
+    call_token: int | None = None  # the first token of any call
+    decode: Callable[[Tokens], str] = str
 
 
 class Stopwatch:
@@ -46,9 +57,8 @@ def distill(
     teacher: Teacher | None,
     batch: Batch,
     recipe: Recipe,
-    stop_ids: tuple[int, ...],
+    vocabulary: Vocabulary,
     timed: Stopwatch,
-    call_token: int | None,
 ) -> tuple[Sums, Completions]:
     """Samples from the student, scores the samples with the teacher, and takes the loss and its gradient.
 
@@ -65,15 +75,10 @@ def distill(
         teacher_prompts = teacher and teacher.read(per_prompt(lambda example: example.teacher, batch))
 
     with timed("sampling"):
-        if recipe.tokens == "student":
-            sampling = Sampling(recipe.max_new_tokens, recipe.temperature)
-            samples = sample(student.model, prompts, _seeds(batch, recipe.rollouts), sampling, stop_ids)
-        elif recipe.tokens == "teacher" and teacher and teacher_prompts:
-            greedy = Sampling(recipe.max_new_tokens)
-            samples = sample(teacher.model, teacher_prompts, _seeds(batch, 1), greedy, stop_ids)
-        else:
-            samples = per_prompt(lambda example: [example.gold], batch)
-    completions = per_prompt(lambda own, example: weigh(own, example, recipe, call_token), samples, batch)
+        samples = _sample(student, prompts, teacher, teacher_prompts, batch, recipe, vocabulary)
+    completions = per_prompt(
+        lambda own, example: weigh(own, example, recipe, vocabulary.call_token), samples, batch
+    )
 
     distributions = None
     if recipe.soft_targets and teacher and teacher_prompts:
@@ -83,7 +88,7 @@ def distill(
 
     with timed("gradients"):
         compute = student.base.compute
-        chunk, targets = place_targets(compute, prompts, completions, distributions, recipe, call_token)
+        chunk, targets = place_targets(compute, prompts, completions, distributions, recipe)
         return student.gradients(prompts, pullback, chunk, targets), samples
 
 
@@ -92,18 +97,47 @@ def batch_gradients(
     teacher: Teacher | None,
     examples: Sequence[Example],
     recipe: Recipe,
-    stop_ids: tuple[int, ...],
+    vocabulary: Vocabulary,
     timed: Stopwatch,
-    call_token: int | None = None,
 ) -> tuple[Sums, list[Tokens]]:
     """`distill` over a step's examples, in one pass or several. Gives the sums and every sample."""
     student = student.replace(trainable=student.tuning.working_copy(student.base, student.trainable))
     total, all_samples = None, []
     for batch in _passes(examples, recipe, student.base.compute.mesh):
-        sums, samples = distill(student, teacher, batch, recipe, stop_ids, timed, call_token)
+        sums, samples = distill(student, teacher, batch, recipe, vocabulary, timed)
         total = sums = sums if total is None else accumulate(total, sums)
         all_samples += [tokens for row in samples for own in row for tokens in own]
     return sums, all_samples
+
+
+def _sample(
+    student: Student,
+    prompts: Prefill,
+    teacher: Teacher | None,
+    teacher_prompts: Prefill | None,
+    batch: Batch,
+    recipe: Recipe,
+    vocabulary: Vocabulary,
+) -> Completions:
+    """Each example's completions, from those whom `recipe.tokens` names."""
+    if recipe.tokens == "gold":
+        return per_prompt(lambda example: [example.gold], batch)
+    samples = per_prompt(lambda example: [], batch)
+    if recipe.tokens in ("student", "both"):
+        sampling = Sampling(recipe.max_new_tokens, recipe.temperature)
+        samples = sample(
+            student.model, prompts, _seeds(batch, recipe.rollouts), sampling, vocabulary.stop_ids
+        )
+    if recipe.tokens in ("teacher", "both") and teacher and teacher_prompts:
+        greedy = Sampling(recipe.max_new_tokens)
+        shown = sample(teacher.model, teacher_prompts, _seeds(batch, 1), greedy, vocabulary.stop_ids)
+
+        def add(own: list[Tokens], shown: list[Tokens], example: Example) -> list[Tokens]:
+            """A student that copied a quotation of the teacher's note would speak of what it cannot see."""
+            return [*own, example.gold if quotes_note(vocabulary.decode(shown[0])) else shown[0]]
+
+        samples = per_prompt(add, samples, shown, batch)
+    return samples
 
 
 def _passes(examples: Sequence[Example], recipe: Recipe, mesh: Mesh) -> Iterator[Batch]:

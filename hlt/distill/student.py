@@ -118,9 +118,9 @@ def _loss(
     teacher_hidden, teacher_head = targets.teacher or (None, None)
 
     def loss(hidden: jax.Array, trained: Params, part: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        soft, hard, tokens, margin, teacher_hidden = part
+        soft, hard, tokens, teacher_hidden = part
         student = logits(head.replace(weights=head.weights | trained), hidden)
-        each = hard * losses.cross_entropy(losses.favour(student, targets.call_token, margin), tokens)
+        each = hard * losses.cross_entropy(student, tokens)
         if teacher_head is not None:
             teacher = logits(teacher_head, teacher_hidden)
             each += soft * losses.DIVERGENCES[targets.loss](student, teacher, targets.top_k)
@@ -132,7 +132,7 @@ def _loss(
         return _add(d_trained, more), (totals, d_hidden)
 
     zeros = jax.tree.map(lambda weight: jnp.zeros(weight.shape, jnp.float32), trained)
-    per_position = hidden, (targets.soft, targets.hard, targets.tokens, targets.margin, teacher_hidden)
+    per_position = hidden, (targets.soft, targets.hard, targets.tokens, teacher_hidden)
     d_trained, (totals, d_hidden) = jax.lax.scan(add_part, zeros, jax.tree.map(split_positions, per_position))
     d_trained = jax.tree.map(lambda d, weight: d.astype(weight.dtype), d_trained, trained)
     return constrain(head.compute.mesh, totals.sum(0)), join_positions(d_hidden, hidden.shape[1]), d_trained

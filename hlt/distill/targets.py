@@ -20,8 +20,6 @@ class Example(NamedTuple):
     teacher: Tokens
     gold: Tokens
     seeds: np.ndarray  # [rollouts] uint32
-    gold_weights: np.ndarray | float = 1.0  # [gold tokens]: of the cross-entropy on each
-    call_margin: float = 0.0  # added to the logit that opens a call, in the first token's cross-entropy
 
 
 class Weighted(NamedTuple):
@@ -30,7 +28,6 @@ class Weighted(NamedTuple):
     tokens: Tokens
     soft: np.ndarray  # of the KL to the teacher's distribution
     hard: np.ndarray  # of the cross-entropy on the token itself
-    call_margin: float = 0.0
 
 
 WeightedCompletions = list[list[list[Weighted]]]  # per row and prompt
@@ -49,9 +46,7 @@ class Targets(struct.PyTreeNode):
     soft: jax.Array
     hard: jax.Array
     tokens: jax.Array
-    margin: jax.Array  # added to the logit of `call_token` in the cross-entropy
     teacher: Distributions | None
-    call_token: int = struct.field(pytree_node=False)
     loss: str = struct.field(pytree_node=False)
     top_k: int = struct.field(pytree_node=False)
 
@@ -60,19 +55,30 @@ def weigh(
     samples: Sequence[Tokens], example: Example, recipe: Recipe, call_token: int | None
 ) -> list[Weighted]:
     """The completions that one example is trained on. `call_token` is the first token of any call."""
+
+    def weights(tokens: Tokens) -> np.ndarray:
+        """The first token decides between a call and a reply. The rest of a reply is mostly style."""
+        is_reply = call_token is not None and tokens[0] != call_token
+        return np.where(is_reply & (np.arange(len(tokens)) > 0), recipe.reply_weight, 1.0)
+
+    def hard(tokens: Tokens, scale: float = 1.0) -> Weighted:
+        return Weighted(tokens, soft=np.zeros(len(tokens)), hard=scale * weights(tokens))
+
+    def soft(tokens: Tokens, start: int = 0) -> Weighted:
+        return Weighted(
+            tokens, soft=weights(tokens) * (np.arange(len(tokens)) >= start), hard=np.zeros(len(tokens))
+        )
+
     if not recipe.soft_targets:
-        weights = example.gold_weights if recipe.tokens == "gold" else 1
-        return [_hard(tokens, weights, example.call_margin) for tokens in samples]
+        return [hard(tokens) for tokens in samples]
     if not recipe.adds_gold:
-        return [_soft(tokens, 1) for tokens in samples]
-    # The gold alone teaches the first token, which decides between a call and a reply. Samples that decide
-    # otherwise are left out.
-    gold_calls = example.gold[0] == call_token
-    agreeing = [tokens for tokens in samples if (tokens[0] == call_token) == gold_calls]
-    gold = _hard(
-        example.gold, example.gold_weights * recipe.gold_weight * recipe.rollouts, example.call_margin
-    )
-    return [*(_soft(tokens, np.arange(len(tokens)) > 0) for tokens in agreeing), gold]
+        return [soft(tokens) for tokens in samples]
+    # The gold alone teaches the first token, and samples that decide otherwise are left out.
+    agreeing = [tokens for tokens in samples if (tokens[0] == call_token) == (example.gold[0] == call_token)]
+    return [
+        *(soft(tokens, start=1) for tokens in agreeing),
+        hard(example.gold, recipe.gold_weight * len(samples)),
+    ]
 
 
 def cut_unlikely(completion: Weighted, log_probs: np.ndarray, threshold: float) -> Weighted:
@@ -94,27 +100,15 @@ def place_targets(
     completions: WeightedCompletions,
     teacher: Distributions | None,
     recipe: Recipe,
-    call_token: int | None,
 ) -> tuple[Chunk, Targets]:
     """The completions as a chunk that follows the prompts. Where they share a prefix, their weights add up."""
     continuation = lay_out_weighted(compute, prompts, completions)
     shape = continuation.chunk.tokens.shape
-    (soft, hard, margin), tokens = np.zeros((3, *shape), np.float32), np.zeros(shape, np.int32)
+    (soft, hard), tokens = np.zeros((2, *shape), np.float32), np.zeros(shape, np.int32)
     for row, groups in enumerate(zip(continuation.places, completions, strict=True)):
         for group in zip(*groups, strict=True):
             for places, completion in zip(*group, strict=True):
                 soft[row, places] += completion.soft
                 hard[row, places] += completion.hard
                 tokens[row, places] = completion.tokens  # only a prompt's last completion has hard weights
-                margin[row, places[0]] += 0 if call_token is None else completion.call_margin
-    targets = Targets(soft, hard, tokens, margin, teacher, call_token or 0, recipe.loss, recipe.top_k)
-    return continuation.chunk, targets
-
-
-def _soft(tokens: Tokens, weights: float | np.ndarray) -> Weighted:
-    return Weighted(tokens, soft=weights * np.ones(len(tokens)), hard=np.zeros(len(tokens)))
-
-
-def _hard(tokens: Tokens, weights: float | np.ndarray, call_margin: float) -> Weighted:
-    zeros = np.zeros(len(tokens))
-    return Weighted(tokens, soft=zeros, hard=zeros + weights, call_margin=call_margin)
+    return continuation.chunk, Targets(soft, hard, tokens, teacher, recipe.loss, recipe.top_k)

@@ -40,7 +40,7 @@ class Teacher:
         compute = self.model.compute
         continuation = lay_out_weighted(compute, prompts, completions)
         hidden = compute.program(final_hidden)(self.model, prompts.cache, continuation.chunk)
-        if recipe.tokens == "student" and recipe.cut_below:
+        if recipe.is_on_policy and recipe.cut_below:
             completions = per_prompt(
                 lambda own, scores: [
                     cut_unlikely(*pair, recipe.cut_below) for pair in zip(own, scores, strict=True)

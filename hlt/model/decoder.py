@@ -63,8 +63,10 @@ class Influence(struct.PyTreeNode):
 class Pass(NamedTuple):
     hidden: jax.Array  # [rows, tokens, width], before the final norm
     cache: Cache
-    states: jax.Array | None  # [layers, rows, tokens, width]: each layer's output, on request
-    queries: jax.Array | None  # [layers, rows, heads, tokens, head_dim], after RoPE, on request
+    # On request:
+    states: jax.Array | None = None  # [layers, rows, tokens, width]: each layer's output
+    queries: jax.Array | None = None  # [layers, rows, heads, tokens, head_dim], after RoPE
+    neurons: jax.Array | None = None  # [rows, tokens, mlp_width]: the last MLP's activations
 
 
 def forward(
@@ -87,10 +89,10 @@ def forward(
         )
         outputs.append(output)
         start += size
-    caches, states, queries = zip(*outputs, strict=True)
+    caches, states, queries, neurons = zip(*outputs, strict=True)
     if not inspect:
-        return Pass(x, list(caches), None, None)
-    return Pass(x, list(caches), jnp.concatenate(states), jnp.concatenate(queries))
+        return Pass(x, list(caches))
+    return Pass(x, list(caches), jnp.concatenate(states), jnp.concatenate(queries), neurons[-1][-1])
 
 
 def logits(model: Model, hidden: jax.Array) -> jax.Array:
@@ -147,10 +149,10 @@ def _run_stack(
         scaled = (
             bias if bias is None or gate_scale is None else SpanBias(bias.gate * gate_scale, bias.span, heads)
         )
-        x, cache, queries = Layer(arch, compute, kind).apply(variables, x, rope, mask, cache, scaled)
+        x, cache, *inner = Layer(arch, compute, kind).apply(variables, x, rope, mask, cache, scaled)
         if shift is not None:
             x += shift.astype(x.dtype)
-        return x, ((cache, x, queries) if inspect else (cache, None, None))
+        return x, ((cache, x, *inner) if inspect else (cache, None, None, None))
 
     with jax.sharding.use_abstract_mesh(compute.mesh.abstract_mesh):
         return compute.over_layers(layer, x, per_layer)

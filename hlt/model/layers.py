@@ -112,8 +112,8 @@ class Layer(nn.Module):
     @nn.compact
     def __call__(
         self, x: jax.Array, rope: jax.Array, mask: TreeMask, memory: Memory, bias: SpanBias | None = None
-    ) -> tuple[jax.Array, Memory, jax.Array]:
-        """Takes x [rows, tokens, width]. Gives the next x, the memory with these tokens in it, and the queries."""
+    ) -> tuple[jax.Array, Memory, jax.Array, jax.Array]:
+        """From x [rows, tokens, width]: the next x, the new memory, the queries and the MLP's activations."""
         arch = self.architecture
         normed = self._norm("attention_norm", x)
         if self.kind == LINEAR:
@@ -128,7 +128,8 @@ class Layer(nn.Module):
 
         normed = self._norm("mlp_norm", x)
         gate, up = (self._widen(name, arch.mlp_width, normed) for name in ("gate", "up"))
-        return self._add("down", x, nn.silu(gate) * up), memory, queries
+        neurons = nn.silu(gate) * up
+        return self._add("down", x, neurons), memory, queries, neurons
 
     @nn.nowrap
     def _attention(

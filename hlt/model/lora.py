@@ -25,7 +25,7 @@ def init_lora(model: Model, rank: int, frozen: int, key: jax.Array) -> list[Para
         return {"a": a, "b": jnp.zeros((size, features, rank))}
 
     starts = itertools.accumulate(model.stack_sizes, initial=0)
-    return [
+    lora = [
         {
             name: factors(stack[name]["weight"], start, i)
             for i, name in enumerate(PROJECTIONS)
@@ -33,6 +33,9 @@ def init_lora(model: Model, rank: int, frozen: int, key: jax.Array) -> list[Para
         }
         for stack, start in zip(model.weights["stacks"], starts, strict=False)
     ]
+    # One rank of the very last projection is kept for the threshold. With both factors at zero, it gets no gradient.
+    lora[-1]["down"]["a"] = lora[-1]["down"]["a"].at[-1, -1].set(0)
+    return lora
 
 
 @programs.jit

@@ -57,7 +57,7 @@ def _reading_order(compute: Compute, start: int, size: int) -> tuple[list[tuple[
     chunks = []
     while start < size:  # a short rest joins the chunk before it, as every chunk reads all the weights
         rest = size - start
-        chunks.append((start, longest if rest > 1.25 * longest else bucket(rest, 8, longest // 8)))
+        chunks.append((start, longest if rest > 1.25 * longest else bucket(rest, 4, longest // 4)))
         start += chunks[-1][1]
     return chunks, slot_bucket(compute, sum(chunks[-1]) if chunks else size)
 
@@ -69,7 +69,7 @@ def pack_prompts(prompts: Rows) -> list[Tree]:
 def one_chunk(compute: Compute, trees: Sequence[Tree]) -> Chunk:
     """All of the prompts in one pass, as a backward pass needs them."""
     length = length_bucket(compute, max(map(len, trees)))
-    return _prompt_chunk(compute, trees, 0, length, bucket(length, 8, least=128))
+    return _prompt_chunk(compute, trees, 0, length, length)
 
 
 def _prompt_chunk(compute: Compute, trees: Sequence[Tree], start: int, length: int, slots: int) -> Chunk:

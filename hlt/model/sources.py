@@ -13,7 +13,7 @@ from hlt.model.catalogue import ARCHITECTURES
 from hlt.model.decoder import Model
 from hlt.model.huggingface import find_folder, read_model
 from hlt.model.lora import merge_lora
-from hlt.model.tuning import Tuning
+from hlt.model.tuning import Threshold, Tuning, with_threshold
 from hlt.model.weights import with_compute
 from hlt.runtime import files, fingerprints, workdir
 from hlt.runtime.compute import Compute
@@ -103,4 +103,5 @@ def with_trained_weights(base: Model, source: ModelSource) -> Model:
     assert source.notes is not None
     tuning, step = Tuning(**source.notes["tuning"]), int(source.revision)
     arrays = checkpoints.read_arrays(epath.Path(source.name), step, weights=tuning.abstract(base))
-    return tuning.apply(base, arrays["weights"])
+    model, threshold = tuning.apply(base, arrays["weights"]), source.notes.get("threshold")
+    return with_threshold(model, Threshold(*threshold)) if threshold else model

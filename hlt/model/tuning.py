@@ -3,9 +3,11 @@
 import dataclasses
 import functools
 import itertools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from hlt.model.decoder import Model, Params
 from hlt.model.lora import init_lora, scale_lora
@@ -13,6 +15,13 @@ from hlt.runtime import programs
 from hlt.runtime.mesh import sharding
 
 Trainable = Params | list[Params]  # the weights themselves, or LoRA's factors
+
+
+class Threshold(NamedTuple):
+    """A rank-one update of the last MLP's output projection, which sets how readily the model calls."""
+
+    detector: list[float]  # [mlp_width]: reads 1 at the start of a turn, and 0 elsewhere
+    push: list[float]  # [width]: what is then added to the MLP's output
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +61,18 @@ class Tuning:
         if self.rank:
             return init_lora(base, self.rank, self.frozen, jax.random.key(seed))
         return jax.tree.map(lambda weight: jnp.array(weight, jnp.float32), base.weights)
+
+
+def with_threshold(model: Model, threshold: Threshold) -> Model:
+    """The trained model with the update in the rank that its LoRA keeps free, or else in the weight itself."""
+    detector, push = (np.float32(vector) for vector in threshold)
+    if model.lora:
+        a, b = (model.lora[-1]["down"][factor] for factor in "ab")
+        down = {"a": a.at[-1, -1].set(detector), "b": b.at[-1, :, -1].set(push)}
+        return model.replace(lora=[*model.lora[:-1], model.lora[-1] | {"down": down}])
+    *lower, last = model.weights["stacks"]
+    down = last["down"] | {"weight": last["down"]["weight"].at[-1].add(np.outer(push, detector))}
+    return model.replace(weights=model.weights | {"stacks": [*lower, last | {"down": down}]})
 
 
 @functools.partial(programs.jit, static_argnums=1)

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from hlt.chat.actions import parse_action
-from hlt.chat.messages import Message
+from hlt.chat.messages import Message, assistant
 from hlt.chat.render import Renderer
 from hlt.errors import UserError
 from hlt.model import continuation
 from hlt.model.decoder import Model
 from hlt.model.prefill import Prefill, prefill
+from hlt.model.rating import Rating, rate
 from hlt.model.tree import Tokens
 from hlt.policy.batching import batches
 from hlt.policy.protocol import Policy, Request, Response, Sampling
@@ -68,10 +69,24 @@ class LocalPolicy(Policy):
             outputs = sample(
                 self.model, filled, seeds, sampling or self.sampling, self.renderer.stop_ids, steering
             )
+            # A rating is of the weights alone, so a guarded model has none.
+            is_rated = (
+                not self.steer and self.renderer.call_token is not None and all(r.gold for r in requests)
+            )
+            ratings = dict(_by_index(rows, self._rate(requests, rows, filled))) if is_rated else {}
             for index, [tokens] in _by_index(rows, outputs):
                 text = self.renderer.decode(tokens)
                 action = parse_action(text, tokens[-1] not in self.renderer.stop_ids, requests[index].tools)
-                yield index, Response(action, text, len(prompts[index]), len(tokens))
+                response = Response(action, text, len(prompts[index]), len(tokens))
+                if rating := ratings.get(index):
+                    response = dataclasses.replace(
+                        response, call_odds=rating.call_odds, follows_gold=rating.follows
+                    )
+                yield index, response
+
+    def rate(self, requests: Sequence[Request]) -> list[Rating]:
+        """For each request, the rating of its gold. The renderer must have a `call_token`."""
+        return self._each(requests, lambda rows, filled: self._rate(requests, rows, filled))
 
     def log_probs(self, requests: Sequence[Request], replies: Sequence[Message]) -> list[np.ndarray]:
         """For each request, the log-probability of every token of its reply, the stop token last."""
@@ -105,6 +120,12 @@ class LocalPolicy(Policy):
         rows = [[ids[:1]], *[[]] * (row_count(self.model.compute.mesh) - 1)]
         return continuation.sequence_logits(self.model, prefill(self.model, rows), ids)
 
+    def _rate(
+        self, requests: Sequence[Request], rows: list[list[int]], filled: Prefill
+    ) -> list[list[Rating]]:
+        golds = [[self.renderer.reply(requests[i].gold or assistant()) for i in row] for row in rows]
+        return rate(self.model, filled, golds, self.renderer.call_token or 0)
+
     def _prompt(self, request: Request) -> Tokens:
         return self.renderer.prompt(request.messages, request.tools, request.keep_reasoning)
 
@@ -134,9 +155,11 @@ class LocalPolicy(Policy):
             earlier = [kept for model, kept in self.recent if model is self.model]
             filled = prefill(self.model, [[prompts[i] for i in row] for row in rows], earlier)
             self.recent.insert(0, (self.model, filled))
-            sizes = np.cumsum([kept.nbytes for _, kept in self.recent])
-            del self.recent[int(np.clip((sizes <= KEPT_BYTES * mesh.size).sum(), 1, _KEPT_BATCHES)) :]
-            if sizes[-1] > KEPT_BYTES * mesh.size:
+            del self.recent[_KEPT_BATCHES:]
+            while (
+                len(self.recent) > 1 and sum(kept.nbytes for _, kept in self.recent) > KEPT_BYTES * mesh.size
+            ):
+                self.recent.pop()
                 caches.return_freed_memory(collect=False)
             yield rows, filled
 

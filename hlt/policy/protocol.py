@@ -27,6 +27,9 @@ class Request:
     tools: Sequence[Tool] = ()
     seed: int = 0  # with the prompt, decides a sampled response; the batch it runs in does not
     keep_reasoning: bool = False  # show earlier turns' `reasoning_content` even where the template strips it
+    gold: Message | None = (
+        None  # never shown to the model; local weights rate it, in `Response`'s last fields
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Response:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     error: str = ""
+    call_odds: float | None = None  # the log-odds that the output opens with a call
+    follows_gold: bool | None = None  # once the gold's first token is given, greedy decoding writes the rest
 
 
 class Policy(Protocol):

@@ -12,7 +12,7 @@ from orbax.checkpoint import checkpoint_managers as policies
 from hlt.errors import UserError
 from hlt.runtime import hosts
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds the threshold to the notes
 
 _RECENT = 2  # if the newest turns out torn, the one before it is still there
 

@@ -22,7 +22,6 @@ DTYPES = {"float32": jnp.float32, "bfloat16": jnp.bfloat16}
 
 @dataclasses.dataclass(frozen=True)
 class Hardware:
-    dtype: Any  # the default
     cache_dtype: Any  # None follows the dtype
     scan: bool
     project: Callable[..., jax.Array]
@@ -37,7 +36,6 @@ class Hardware:
 
 # Compiling is slow and memory is tight, but padding is nearly free. So shapes are few and fixed.
 ACCELERATOR = Hardware(
-    dtype=jnp.bfloat16,
     cache_dtype=None,
     scan=True,
     project=matmul.project,
@@ -49,14 +47,13 @@ ACCELERATOR = Hardware(
     decode_steps=sys.maxsize,
     drops_finished=False,
 )
-# Padding costs more than compiling one layer does, so shapes follow the data closely.
+# Padding costs as much as real tokens do, and a new shape costs about one training step.
 CPU = Hardware(
-    dtype=jnp.float32,
     cache_dtype=jnp.float32,  # to write one token into a bfloat16 cache, XLA converts all of it there and back
     scan=False,  # a scan would copy each layer's weights out of their stack
     project=matmul.project_on_cpu,
-    length_sizes=8,
-    least_length=32,
+    length_sizes=4,
+    least_length=128,
     slot_sizes=1,
     least_branches=128,
     prefill_chunk=512,
@@ -115,13 +112,21 @@ class Compute:
 
 def choose_compute(mesh: Mesh, dtype: str = "auto", attention: str = "auto", remat: bool = False) -> Compute:
     hardware, device = Compute(mesh).hardware, mesh.devices.flat[0]
-    dtypes = DTYPES | {"auto": jnp.float32 if _is_before_ampere(device) else hardware.dtype}
+    dtypes = DTYPES | {"auto": jnp.bfloat16 if _has_bfloat16(device) else jnp.float32}
     if dtype not in dtypes:
         raise unknown("dtype", dtype, dtypes)
-    if dtype == "auto" and _is_before_ampere(device):
-        console.log(f"Precision: float32, as the {device.device_kind} has no bfloat16 arithmetic.")
+    if dtype == "auto":
+        console.log(f"Precision: {dtypes[dtype].dtype}, the fastest on this {device.device_kind}.")
     backend = resolve_backend(attention, device.platform, not _is_before_ampere(device))
     return Compute(mesh, dtypes[dtype], backend, hardware.scan, remat)
+
+
+def _has_bfloat16(device: Any) -> bool:
+    if device.platform != "cpu":
+        return not _is_before_ampere(device)
+    from numpy._core._multiarray_umath import __cpu_features__
+
+    return __cpu_features__.get("AVX512BF16", False)
 
 
 def _is_before_ampere(device: Any) -> bool:

@@ -1,0 +1,66 @@
+"""Sets how readily a trained model calls. Training ranks calls above replies, but leaves the cut to chance.
+
+The cut is moved by a shift of the call token's logit. The shift goes into the weights as a rank-one update of the
+last MLP, so that any server, and an adapter, behave as `hlt` does.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import jax
+import numpy as np
+from scipy.special import expit
+from sklearn.linear_model import Ridge
+
+from hlt.bench.items import Item
+from hlt.model.decoder import Model, head_only, logits
+from hlt.model.rating import Rating, call_odds
+from hlt.model.tuning import Threshold
+
+_SHIFTS = np.linspace(-8, 8, 161)  # in logits
+_BLUR = 1.0  # logits. On few items the scores are a staircase, whose highest step is mostly luck.
+_LATER_TOKENS = 8  # of each gold, at which the update is fitted to do nothing
+_PENALTY = 0.05  # on the fit, as a share of the activations' mean squared length
+
+
+def choose_shift(items: Sequence[Item], ratings: Mapping[str, Sequence[Rating]], clean_calls: float) -> float:
+    """The shift with the best Polluted BTA, of those that keep at least `clean_calls` of the clean calls right."""
+    is_call = np.array([bool(item.gold.calls) for item in items])
+    if is_call.all() or not is_call.any():
+        return 0.0
+
+    def accuracies(view: str) -> tuple[np.ndarray, np.ndarray]:
+        """Of calls and of replies, each [shifts]."""
+        lead, follows = np.array([(rating.call_lead, rating.follows) for rating in ratings[view]]).T
+        opens = expit((lead + _SHIFTS[:, None]) / _BLUR)
+        return (opens * follows)[:, is_call].mean(1), (1 - opens)[:, ~is_call].mean(1)
+
+    clean, _ = accuracies("original")
+    # If no shift keeps the clean calls, calling always would win back only a few, and lose every reply.
+    allowed = clean >= clean_calls if clean.max() >= clean_calls else True
+    bta = np.where(allowed, np.mean(accuracies("polluted"), axis=0), -1)
+    return float(_SHIFTS[bta.argmax()].round(1))
+
+
+def as_weights(model: Model, ratings: Sequence[Rating], call_token: int, shift: float) -> Threshold:
+    """The update that adds `shift` to the call token's log-odds at the start of a turn, and nothing later on."""
+    starts = np.stack([rating.neurons[0] for rating in ratings])
+    later = [rating.neurons[:0:-1][:: 1 + len(rating.neurons) // _LATER_TOKENS] for rating in ratings]
+    neurons = np.concatenate([starts, *later]).astype(np.float32)
+    is_start = np.arange(len(neurons)) < len(starts)
+    detector = Ridge(_PENALTY * (neurons**2).sum(1).mean(), fit_intercept=False).fit(neurons, is_start).coef_
+    detector /= (neurons[is_start] @ detector).mean()
+
+    hidden = np.stack([rating.hidden for rating in ratings]).astype(np.float32)
+    slope = np.asarray(_slope(head_only(model), hidden[None], call_token))
+    push = shift * slope / (slope @ slope) / model.architecture.residual_multiplier
+    return Threshold(detector.tolist(), push.tolist())
+
+
+@jax.jit
+def _slope(head: Model, hidden: jax.Array, call_token: int) -> jax.Array:
+    """[width]: the gradient of the mean log-odds of a call, for a vector added to every state in `hidden`."""
+
+    def mean_odds(push: jax.Array) -> jax.Array:
+        return call_odds(logits(head, hidden + push), call_token)[0].mean()
+
+    return jax.grad(mean_odds)(np.zeros(hidden.shape[-1], np.float32))
