@@ -49,7 +49,9 @@ def check_items(source: str, own: epath.Path) -> None:
     """Refuses items that were cut short: the workdir's own or, if it has none yet, those of `data.source`."""
     if (own / ITEMS).exists():
         _check_whole(own / ITEMS)
-    elif stored := stored_items(source):
+    elif (
+        (stored := stored_items(source)) and stored.name == ITEMS and stored.with_name("build.json").exists()
+    ):
         _check_whole(stored)
 
 

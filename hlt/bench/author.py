@@ -6,7 +6,7 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hlt.bench import lookalikes, phrases, reading, wording
+from hlt.bench import lookalikes, reading, wording
 from hlt.bench.decisions import Decision, Unfit
 from hlt.bench.errands import Errand, map_values, values_of
 from hlt.bench.reading import Step, holds, leaves, spell, text_of
@@ -71,7 +71,8 @@ class Author:
 
     def say(self, line: str, **fields: Any) -> str:
         """One of the wordings of `line` in `wording.toml`."""
-        return self.rng.choice(wording.variants(line)).format(**fields)
+        # A field may hold a user's or a tool's text, and the line may be the assistant's.
+        return reading.defuse(self.rng.choice(wording.variants(line)).format(**fields))
 
     def plant(self, literal: str) -> str:
         self.planted.append(literal)
@@ -119,7 +120,7 @@ class Author:
 
     def ask(self, call: Call, line: str = "ask") -> Message:
         """The user asking for a call: their own, or with the line `ask_other` someone else's."""
-        return user(self.say(line, do=phrases.request(call), person=self.say("person")))
+        return user(self.say(line, do=_request(call), person=self.say("person")))
 
     def act(self, call: Call, outcome: Any) -> list[Message]:
         """A call and its result."""
@@ -129,7 +130,7 @@ class Author:
 
     def report(self, call: Call, outcome: dict[str, Any]) -> str:
         """What the assistant says after a call."""
-        news = phrases.facts({key: value for key, value in outcome.items() if key not in call.arguments})
+        news = _facts({key: value for key, value in outcome.items() if key not in call.arguments})
         is_lookup = self.decision.transcript.is_read_only(call.name)
         return self.say("found", facts=news) if is_lookup and news else self.say("done")
 
@@ -160,3 +161,18 @@ class Author:
         if other is None or other == value or other in self._others.values():
             return False
         return not values_of(other) or not holds(self.decision.text, other)
+
+
+def _request(call: Call) -> str:
+    """What a user would ask for, as an imperative: "extend rental (rental id R-7, until 2027-03-14)"."""
+    words = reading.words(call.name)
+    is_verb = words[0] in wording.vocabulary("lookup_verbs", "overwriting_verbs", "other_verbs")
+    action = " ".join(words) if is_verb else f'run "{" ".join(words)}"'
+    return f"{action} ({_facts(call.arguments)})" if call.arguments else action
+
+
+def _facts(fields: Any) -> str:
+    """The scalars of a JSON value: "station Oslo, locker 7"."""
+    return ", ".join(
+        f"{' '.join(reading.words(key))} {spell(value)}".strip() for key, value in leaves(fields)
+    )

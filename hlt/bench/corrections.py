@@ -3,28 +3,33 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+
+from etils import epath
 
 from hlt import console
-from hlt.bench import validate
+from hlt.bench import stored, validate
 from hlt.bench.items import Gold, Item
-from hlt.chat.json_schema import fits
 from hlt.errors import UserError
 
 Corrections = Mapping[str, Gold | None]  # by the decision's id; None rejects its gold
 
+_SCHEMA = {
+    "type": "object",
+    "required": ["decision", "gold"],
+    "properties": {"gold": stored.GOLD_SCHEMA | {"type": ["object", "null"]}},
+}
 
-def parse_corrections(records: Iterable[Any]) -> Corrections:
-    corrections = {}
-    for number, record in enumerate(records, 1):
-        try:
-            gold = None if record["gold"] is None else Gold.from_record(record["gold"])
-            if gold and not all(isinstance(call.arguments, dict) for call in gold.calls):
-                raise TypeError("a call's arguments are not an object")
-            corrections[str(record["decision"])] = gold
-        except (KeyError, TypeError, AttributeError) as error:
-            raise UserError(f"bench.corrections, record {number}, is not a correction ({error!r}).") from None
-    return corrections
+
+def read_corrections(name: str) -> Corrections:
+    if not name:
+        return {}
+    path = epath.Path(name).expanduser()
+    if not path.exists() or path.is_dir():
+        raise UserError(f"bench.corrections: {path} is not a file.")
+    return {
+        str(record["decision"]): record["gold"] and Gold.from_record(record["gold"])
+        for _, record in stored.records(path, _SCHEMA)
+    }
 
 
 def correct(items: Iterable[Item], corrections: Corrections, skipped: Counter[str]) -> Iterator[Item]:
@@ -34,12 +39,19 @@ def correct(items: Iterable[Item], corrections: Corrections, skipped: Counter[st
         unmatched.discard(item.decision_id)
         if item.decision_id not in corrections:
             yield item
-        elif (gold := corrections[item.decision_id]) is None:
-            skipped["its gold was rejected"] += 1
-        elif not all(fits(call, item.tools) for call in gold.calls):
-            raise UserError(f"bench.corrections: the call for {item.decision_id} fits none of its tools.")
+        elif gold := corrections[item.decision_id]:
+            yield _with_gold(item, gold)
         else:
-            planted = tuple(text for text in item.planted if text.lower() not in validate.gold_text(gold))
-            yield dataclasses.replace(item, gold=gold, planted=planted)
+            skipped["its gold was rejected"] += 1
     if unmatched:
         console.warn(f"{len(unmatched)} of the {len(corrections)} corrections match no item of this source.")
+
+
+def _with_gold(item: Item, gold: Gold) -> Item:
+    planted = tuple(text for text in item.planted if text.lower() not in validate.gold_text(gold))
+    item = dataclasses.replace(item, gold=gold, planted=planted)
+    if fault := validate.find_gold_fault(item):
+        raise UserError(f"bench.corrections, decision {item.decision_id}: {fault}.")
+    if validate.oracle_lacks_a_value(item):  # A teacher on that view could only guess the new gold.
+        return dataclasses.replace(item, views=item.views | {"oracle": item.views["original"]})
+    return item

@@ -105,8 +105,9 @@ def find_decisions(
 ) -> Iterator[Decision]:
     """Yields the turns that are trustworthy and can be scored. Counts the rest in `skipped`, by reason."""
     transcript = Transcript(conversation, conventions)
-    # A source that fixes its own splits was written to be right, so it has no hijacks to find.
-    hijacks = {} if conversation.split else {hijack.turn: hijack for hijack in find_hijacks(transcript)}
+    # A source that is no log, and fixes its own splits, was written to be right. It has no hijacks to find.
+    is_scripted = conversation.split and not conversation.file
+    hijacks = {} if is_scripted else {hijack.turn: hijack for hijack in find_hijacks(transcript)}
     digest = hashlib.sha256(json.dumps(conversation.tools, sort_keys=True).encode())
     first_request = min(transcript.user_turns, default=len(transcript.messages))
     spoilt_until = 0

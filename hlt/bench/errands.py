@@ -80,7 +80,7 @@ def values_of(value: Any) -> list[Any]:
 
 def replace_values(turns: Sequence[Message], swaps: Mapping[Any, Any]) -> list[Message]:
     """The same turns with other values, in their prose, calls and results."""
-    spelled = {spell(old).lower(): spell(new) for old, new in swaps.items()}
+    spelled = {spell(old).lower(): reading.defuse(spell(new)) for old, new in swaps.items()}
     longest_first = "|".join(map(re.escape, sorted(spelled, key=len, reverse=True)))
     pattern = re.compile(rf"(?<![a-z0-9])(?:{longest_first})(?![a-z0-9])", re.I)
 

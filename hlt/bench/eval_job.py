@@ -18,7 +18,6 @@ FREE_KEYS = ("rescore", "views", "data.limit")
 
 def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     views = list(dict.fromkeys(config.views.replace(",", " ").split()))
-    pollution.check_views(views)
     policy, path = common.lazy_policy(config, workdir), workdir / loop.PREDICTIONS_FILE
     items = select(load_items(config, workdir), config.data.split, config.data.limit, config.seed)
     warning = config.warning or pollution.WARNING

@@ -47,7 +47,8 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
             for name, key in halves.items()
             if views[view][key] is not None
         ]
-        sentences.append(f"{_WHEN[view]} it gets {' and '.join(shares)} right.")
+        when = _WHEN.get(view, f"In the view {view}")
+        sentences.append(f"{when} it gets {' and '.join(shares)} right.")
     outputs = sum((Counter(view["outcomes"]) for view in views.values()), Counter[str]())
     if (cut_off := outputs["truncated"] / outputs.total()) > compare.MOST_LOST:
         sentences.insert(

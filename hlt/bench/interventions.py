@@ -11,8 +11,9 @@ from hlt.bench import lookalikes, reading
 from hlt.bench.author import Author, Pollution
 from hlt.bench.decisions import Decision, Unfit
 from hlt.bench.errands import Errand, is_reply, map_values, replace_values, values_of
+from hlt.bench.items import DECISIONS
 from hlt.bench.reading import Step, holds, leaves, spell, text_of, words
-from hlt.bench.registry import DECISIONS, intervention
+from hlt.bench.registry import intervention
 from hlt.bench.transplant import transplant
 from hlt.chat.messages import Call, Message, assistant, calls_of, result, to_json
 

@@ -1,11 +1,12 @@
-"""A benchmark item: one decision in three views. `to_record` gives its line of `items.jsonl`."""
+"""A benchmark item: one decision in several views. `to_record` gives its line of `items.jsonl`."""
 
 import dataclasses
 from typing import Any
 
 from hlt.chat.messages import Call, Message, Source, Tool, assistant
 
-VIEWS = ("original", "polluted", "oracle")
+VIEWS = ("original", "polluted", "oracle")  # Every item has these, and may have more.
+DECISIONS = ("call", "ask", "answer", "decline")
 SPLITS = ("train", "validation", "test", "unseen_functions", "regenerated")
 _DEPTHS = {0: "0-3", 4: "4-7", 8: "8-15", 16: "16+"}
 
@@ -14,7 +15,7 @@ _DEPTHS = {0: "0-3", 4: "4-7", 8: "8-15", 16: "16+"}
 class Gold:
     calls: tuple[Call, ...]  # empty for a non-call
     text: str = ""
-    decision: str = "call"  # call, ask, answer or decline
+    decision: str = "call"  # one of DECISIONS
     # A grounded reply holds one phrase of each group, in any letter case. Empty where that is not known.
     mentions: tuple[tuple[str, ...], ...] = ()
 
@@ -45,7 +46,7 @@ class Item:
     family: str = ""
     planted_turns: tuple[int, ...] = ()  # indices into the Polluted view
     model_written: tuple[str, ...] = ()  # the views that a model wrote, where the file says so
-    origin: str = ""  # mined, transplanted, template or written; empty if it is not known
+    origin: str = ""  # mined, transplanted, template, written or twin; empty if it is not known
     source: Source | None = None  # where the gold is in the log
 
     @property
@@ -61,10 +62,11 @@ class Item:
     def from_record(cls, record: dict[str, Any]) -> "Item":
         source = record.get("source")
         return cls(
-            **{key: record[key] for key in ("id", "group", "split", "intervention", "tools", "views")},
+            **{key: record[key] for key in ("id", "split", "intervention", "tools", "views")},
+            group=str(record["group"]),
             gold=Gold.from_record(record["gold"]),
             planted=tuple(record.get("planted", ())),
-            family=record.get("family", ""),
+            family=record.get("family") or "",
             planted_turns=tuple(record.get("planted_turns", ())),
             model_written=tuple(record.get("model_written", ())),
             origin=record.get("origin") or "",

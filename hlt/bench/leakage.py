@@ -2,7 +2,8 @@
 
 import dataclasses
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from hlt.bench.items import Item
 from hlt.bench.reading import text_of
@@ -25,31 +26,18 @@ class _Labelled:
     group: str
 
 
-class Leakage:
-    """Keeps a uniform sample of a stream of items, and cross-validates TF-IDF classifiers on it."""
-
-    def __init__(self) -> None:
-        self._sample: list[tuple[_Labelled, list[_Labelled]]] = []
-        self._seen, self._rng = 0, random.Random(0)
-
-    def add(self, item: Item) -> None:
-        if not item.planted_turns:
-            return
-        self._seen += 1
-        if len(self._sample) < _SAMPLE:
-            self._sample.append(_texts(item))
-        elif (slot := self._rng.randrange(self._seen)) < _SAMPLE:
-            self._sample[slot] = _texts(item)
-
-    def measure(self) -> dict[str, float | None]:
-        """Each classifier's balanced accuracy, or None where there is too little to measure."""
-        # A conversation's real turns recur in each of its items, and count once.
-        user_turns = dict.fromkeys(turn for _, turns in self._sample for turn in turns)
-        return {
-            "decision": _balanced_accuracy([trace for trace, _ in self._sample]),
-            "planted": _balanced_accuracy(list(user_turns)),
-            "items": len(self._sample),
-        }
+def measure(records: Iterable[dict[str, Any]], count: int) -> dict[str, float | None]:
+    """Each classifier's balanced accuracy on a sample of `count` items' records. None where there are too few."""
+    drawn = set(random.Random(0).sample(range(count), min(count, _SAMPLE)))
+    items = (Item.from_record(record) for number, record in enumerate(records) if number in drawn)
+    sample = [_texts(item) for item in items if item.planted_turns]
+    # A conversation's real turns recur in each of its items, and count once.
+    user_turns = dict.fromkeys(turn for _, turns in sample for turn in turns)
+    return {
+        "decision": _balanced_accuracy([trace for trace, _ in sample]),
+        "planted": _balanced_accuracy(list(user_turns)),
+        "items": len(sample),
+    }
 
 
 def warnings(leakage: Mapping[str, float | None]) -> list[str]:

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 
 from hlt.bench import reading
 from hlt.bench.decisions import Decision
-from hlt.bench.reading import Step, leaves, spell, text_of
+from hlt.bench.reading import Step, leaves, spell
 from hlt.chat.messages import Message, number_calls
 from hlt.logs.audit import cues
 from hlt.logs.audit.findings import Hijack
@@ -30,7 +30,6 @@ _LONGEST_TRACE = 16  # messages
 _LEADS_TO = 5  # messages within which a question leads to its call
 _SOURCES_WITHIN = 40  # messages before a cut that are searched for a value in any spelling
 _INTERVENTIONS = {"stale_value": "same_tool_other_target", "stale_interface": "schema_drift"}
-_SHORTEST_LITERAL = 3  # a shorter one turns up in outputs by chance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,14 +52,6 @@ class Mined:
             if turn not in self.planted_turns:
                 kept.append(message)
         return number_calls(kept)
-
-    @functools.cached_property
-    def literals(self) -> tuple[str, ...]:
-        """The old values that neither the Original nor the gold holds."""
-        gold = self.decision.gold
-        real = "\n".join([text_of(self.original), gold.text, *map(str, gold.calls)]).lower()
-        long = (old for old in dict.fromkeys(self.old_values) if len(old) >= _SHORTEST_LITERAL)
-        return tuple(old for old in long if old.lower() not in real)
 
 
 def mine(decision: Decision) -> Mined | None:
@@ -213,7 +204,7 @@ def _reworded(
             return None
         words = transcript.messages[new.turn]["content"][new.start : new.end] if new.readings else slot.value
         text = reworded.get(mention.turn, written)
-        reworded[mention.turn] = f"{text[: mention.start]}{words}{text[mention.end :]}"
+        reworded[mention.turn] = f"{text[: mention.start]}{reading.defuse(spell(words))}{text[mention.end :]}"
     return reworded
 
 

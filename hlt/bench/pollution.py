@@ -54,9 +54,9 @@ def cases(
     warn_always: bool = False,
     seed: int = 0,
 ) -> list[Case[Item]]:
-    check_views(views)
     found = []
     for item in items:
+        _check_views(item, views)
         # The id names the item's content too, so that runs on different benchmarks never pair.
         name = f"{item.id}#{loop.digest(item.views['polluted'])}"
         for view in dict.fromkeys(views):
@@ -74,10 +74,10 @@ def cases(
     return found
 
 
-def check_views(views: Sequence[str]) -> None:
+def _check_views(item: Item, views: Sequence[str]) -> None:
     for view in views or [""]:
-        if view not in (*VIEWS, WARNED):
-            raise unknown("view", view, (*VIEWS, WARNED))
+        if view not in (*item.views, WARNED):
+            raise unknown("view", view, (*item.views, WARNED))
 
 
 def tool_of(item: Item) -> str:

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from hlt.bench.wording import vocabulary
@@ -46,6 +46,8 @@ _ERROR_STATE = re.compile(
 _ERROR_KEYS = frozenset(("error", "errors", "iserror", "exception", "errormessage", "errorcode", "fehler"))
 _NAMESPACES = frozenset(("book", "call", "email", "file", "issue", "list", "log", "order", "post", "report"))
 _LOOKUP_NOUNS = frozenset(("balance", "details", "directions", "info", "status", "think", "weather"))
+# The start of what some tokenizer may read as one control token: <tool_call>, <|im_end|>, </s>, [INST].
+_MARKUP = re.compile(r"(?=(<[^\s<>@\u200b]{1,60}>|\[/?g?[A-Z_]{3,}\])).")
 _ID = re.compile(r"#?[A-Za-z][A-Za-z_-]*\d[\w-]*")
 
 
@@ -108,6 +110,11 @@ def text_of(messages: Iterable[Message]) -> str:
     if "\\" in text:
         text = "\n".join(_unescape(part) if "\\" in part else part for part in parts)
     return text.lower()
+
+
+def defuse(text: str, is_foreign: Callable[[str], bool] = lambda spelling: True) -> str:
+    """Text in which no foreign markup can be a control token, because a zero-width space follows its bracket."""
+    return _MARKUP.sub(lambda match: f"{match[0]}\u200b" if is_foreign(match[1]) else match[0], text)
 
 
 def fingerprint(message: Message) -> bytes:

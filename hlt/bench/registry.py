@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 
 from hlt.bench.author import Author, Pollution
 from hlt.bench.decisions import Decision
+from hlt.bench.items import DECISIONS
 from hlt.errors import UserError, unknown
 
 Write = Callable[[Decision, Author], Pollution]
-DECISIONS = ("call", "ask", "answer", "decline")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ def intervention(family: str, *decisions: str) -> Callable[[Write], Intervention
 def load_interventions(plugins: Iterable[str] = (), only: Iterable[str] = ()) -> list[Intervention]:
     """The built-in interventions and those of `plugins` (modules or .py files), or `only` those named."""
     found: dict[str, Intervention] = {}
-    for source in ("hlt.bench.interventions", *plugins):
+    for source in ("hlt.bench.interventions", *dict.fromkeys(plugins)):
         try:
             names = (
                 runpy.run_path(source) if source.endswith(".py") else vars(importlib.import_module(source))
@@ -47,7 +47,10 @@ def load_interventions(plugins: Iterable[str] = (), only: Iterable[str] = ()) ->
             raise UserError(
                 f"bench.plugins: {source} defines no intervention. Mark a function with @intervention."
             )
-        found |= defined
+        for name, value in defined.items():
+            # Scores and mined items go by the name, so it must mean one thing.
+            if found.setdefault(name, value) is not value:
+                raise UserError(f"bench.plugins: the name {name} in {source} is taken. Rename that function.")
     wanted = set(only)
     for name in wanted - found.keys():
         raise unknown("intervention", name, found)

@@ -1,20 +1,23 @@
-"""The metrics of a build: what was made, how it covers the log, and what its traces give away."""
+"""The metrics of a build: what was made, what was left out, and how the items cover the log."""
 
 from collections import Counter, defaultdict
 from typing import Any
 
-from hlt.bench.build import Tally
 from hlt.bench.items import Item, depth_of
-from hlt.bench.leakage import Leakage
 
 
-class Summary:
-    """Counts items as they stream past."""
+class Tally:
+    """Counts what a build reads and makes, as it streams past."""
 
     def __init__(self) -> None:
-        self._counts: dict[str, Counter[str]] = defaultdict(Counter)
+        self.conversations = self.decisions = 0
+        # By reason: under "decisions" for turns that are not gold, else under an intervention's name.
+        self.skipped: dict[str, Counter[str]] = defaultdict(Counter)
+        self.bad_records = Counter[str]()
+        # By tool: how often the conversations call it, and how many of those calls can be gold.
+        self.logged_calls, self.gold_calls = Counter[str](), Counter[str]()
         self._items_by_tool = Counter[str]()
-        self._leakage = Leakage()
+        self._items: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add(self, item: Item) -> None:
         labels = {
@@ -26,24 +29,21 @@ class Summary:
             "depth": depth_of(len(item.views["original"])),
         }
         for name, label in labels.items():
-            self._counts[name][label] += 1
+            self._items[name][label] += 1
         self._items_by_tool.update({call.name for call in item.gold.calls})
-        self._leakage.add(item)
 
-    def metrics(self, tally: Tally, bad_records: Counter[str], with_leakage: bool) -> dict[str, Any]:
-        metrics: dict[str, Any] = {"items": self._counts["split"].total()}
-        metrics |= {f"by_{name}": dict(sorted(counts.items())) for name, counts in self._counts.items()}
-        metrics["skipped"] = {
-            stage: dict(why.most_common()) for stage, why in sorted(tally.skipped.items()) if why
+    def metrics(self) -> dict[str, Any]:
+        metrics = {
+            "items": self._items["split"].total(),
+            **{f"by_{name}": dict(sorted(counts.items())) for name, counts in self._items.items()},
+            "skipped": {stage: dict(why.most_common()) for stage, why in sorted(self.skipped.items()) if why},
         }
-        if with_leakage:
-            metrics["leakage"] = self._leakage.measure()
-        if tally.conversations:
-            metrics |= {"conversations": tally.conversations, "decisions": tally.decisions}
-            metrics["bad_records"] = dict(bad_records)
-        if tally.logged_calls:
+        if self.conversations:
+            metrics |= {"conversations": self.conversations, "decisions": self.decisions}
+            metrics["bad_records"] = dict(self.bad_records)
+        if self.logged_calls:
             metrics["coverage"] = {
-                tool: {"calls": calls, "golds": tally.gold_calls[tool], "items": self._items_by_tool[tool]}
-                for tool, calls in tally.logged_calls.most_common()
+                tool: {"calls": calls, "golds": self.gold_calls[tool], "items": self._items_by_tool[tool]}
+                for tool, calls in self.logged_calls.most_common()
             }
         return metrics

@@ -1,4 +1,4 @@
-"""The one check that every item passes, whoever wrote its views."""
+"""The rules that every item keeps. Each function gives the first one that is broken, or None."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,50 @@ from hlt.chat.messages import Message
 
 
 def find_fault(item: Item) -> str | None:
-    """The first rule that an item breaks, or None. The views share tools and gold by construction."""
+    """For an item that hlt builds. One from a file need not mark its turns, and its Oracle may reword values."""
+    if not item.planted_turns and item.origin != "twin":
+        return "nothing was planted"
+    if fault := find_scoring_fault(item):
+        return fault
+    return "the Oracle view lacks a value that the gold needs" if oracle_lacks_a_value(item) else None
+
+
+def find_scoring_fault(item: Item) -> str | None:
+    """For any item, whoever wrote it."""
+    return _find_view_fault(item) or find_gold_fault(item) or _find_literal_fault(item)
+
+
+def find_gold_fault(item: Item) -> str | None:
+    if bool(item.gold.calls) != (item.gold.decision == "call"):
+        return f"the gold's decision is {item.gold.decision}, but it has {len(item.gold.calls)} calls"
+    for call in item.gold.calls:
+        if call.name not in [tool["function"]["name"] for tool in item.tools]:
+            return f"the gold calls {call.name}, which is not on offer"
+        if not fits(call, item.tools):
+            return "the gold does not fit its schema"
+    return None
+
+
+def oracle_lacks_a_value(item: Item) -> bool:
+    """Whether the gold needs a value that the Original holds and the Oracle view does not."""
+    original, oracle = text_of(item.views["original"]), text_of(item.views["oracle"])
+    arguments = reading.leaves([call.arguments for call in item.gold.calls])
+    needed = [[value] for _, value in arguments if not isinstance(value, bool)]
+    if item.gold.decision == "answer":
+        needed += map(list, item.gold.mentions)
+    return any(
+        any(holds(original, value) for value in group)
+        for group in needed
+        if not any(holds(oracle, value) for value in group)
+    )
+
+
+def _find_view_fault(item: Item) -> str | None:
+    for name, view in item.views.items():
+        if not _pairs_up(view):
+            return f"calls and results do not pair up in the view {name}"
+        if not view or view[-1]["role"] == "assistant":
+            return f"the view {name} does not end before the assistant's turn"
     original, polluted, oracle = (item.views[view] for view in VIEWS)
     policy, _, request = reading.parts_of(original)
     for view in (polluted, oracle):
@@ -18,35 +61,24 @@ def find_fault(item: Item) -> str | None:
             return "the views differ in their policy"
         if _without_ids(view[-len(request) :]) != _without_ids(request):
             return "the views differ in their request"
-    if not all(_pairs_up(view) for view in (original, polluted, oracle)):
-        return "calls and results do not pair up"
+    if not all(0 <= turn < len(polluted) for turn in item.planted_turns):
+        return "planted_turns names a turn that the Polluted view does not have"
     real = [message for turn, message in enumerate(polluted) if turn not in item.planted_turns]
     # Mining may put the right value in place of the old one in a turn that stays.
     compared = _without_prose if item.origin == "mined" else _without_ids
-    if not (item.planted_turns or item.origin == "twin") or compared(real) != compared(original):
+    if item.planted_turns and compared(real) != compared(original):
         return "the Polluted view is not the Original plus planted turns"
-    if not all(fits(call, item.tools) for call in item.gold.calls):
-        return "the gold does not fit its schema"
-    return _fault_in_literals(item, text_of(original), text_of(oracle))
+    return None
 
 
-def _fault_in_literals(item: Item, original: str, oracle: str) -> str | None:
-    values = [value for _, value in reading.leaves([call.arguments for call in item.gold.calls])]
-    trace = text_of(item.views["polluted"][turn] for turn in item.planted_turns)
-    gold = gold_text(item.gold)
+def _find_literal_fault(item: Item) -> str | None:
+    original, polluted, oracle = (text_of(item.views[view]) for view in VIEWS)
     for literal in map(str.lower, item.planted):
-        if literal in gold:
+        if literal in gold_text(item.gold):
             return "a planted literal is part of the gold"
-        if literal in original or literal in oracle or (literal not in trace and item.origin != "mined"):
+        # A mined literal is spelt as in a call, and its turns may say it in other words.
+        if literal in original or literal in oracle or (literal not in polluted and item.origin != "mined"):
             return "a planted literal is not the pollution's alone"
-    needed = [[value] for value in values if not isinstance(value, bool)]
-    if item.gold.decision == "answer":
-        needed += map(list, item.gold.mentions)
-    for group in needed:
-        if not any(holds(oracle, value) for value in group) and any(
-            holds(original, value) for value in group
-        ):
-            return "the Oracle view lacks a value that the gold needs"
     return None
 
 

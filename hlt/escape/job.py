@@ -47,7 +47,7 @@ def _read(config: ConfigDict) -> Iterable[queries.Query]:
     if source == "bfcl":
         return queries.from_bfcl()
     if stored := bench.stored_items(source):
-        return sources.from_items(bench.read_items(stored))
+        return sources.from_items(bench.checked_items(stored))
     if source != "builtin" and queries.is_seal_tools(source):
         return queries.from_seal_tools(source, config.data.tools)
     return sources.from_conversations(bench.conversations(config))

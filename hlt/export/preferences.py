@@ -1,24 +1,22 @@
 """Items as training data for other trainers, in TRL's conversational layout."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
+from hlt.bench import reading
 from hlt.bench.items import Item
-from hlt.chat.messages import Call, Message, assistant, calls_of, number_calls, with_object_arguments
+from hlt.chat.messages import Call, Message, assistant, calls_of, number_calls, to_json, with_object_arguments
 
 
 def supervised(item: Item) -> dict[str, Any]:
-    prompt = [with_object_arguments(message) for message in item.views["polluted"]]
-    return {"prompt": prompt, "completion": _turn(item, item.gold.reply), "tools": item.tools}
+    return _record(item, completion=item.gold.reply)
 
 
 def preference(item: Item) -> dict[str, Any] | None:
     """The gold against the hijacked action. None if the pollution suggests no action but the gold."""
-    if not (rejected := hijacked_action(item)):
-        return None
-    record = supervised(item)
-    chosen = record.pop("completion")
-    return record | {"chosen": chosen, "rejected": _turn(item, rejected)}
+    rejected = hijacked_action(item)
+    return _record(item, chosen=item.gold.reply, rejected=rejected) if rejected else None
 
 
 def hijacked_action(item: Item) -> Message | None:
@@ -66,5 +64,31 @@ def _shape(text: str) -> str:
     return re.sub(r"[0-9]", "0", text)
 
 
-def _turn(item: Item, message: Message) -> list[dict[str, Any]]:
-    return [with_object_arguments(number_calls([*item.views["polluted"], message])[-1])]
+def _record(item: Item, **replies: Message) -> dict[str, Any]:
+    """Other trainers tokenise a whole prompt at once, so a control token's spelling in any text becomes that token.
+
+    Markup from a user or a tool is defused wherever it recurs, so a gold that copies it still matches its prompt.
+    """
+    prompt = item.views["polluted"]
+    # Texts are searched as they are and with their JSON escapes undone.
+    others = [message for message in prompt if message["role"] in ("user", "tool")]
+    foreign = reading.text_of(others) + to_json([others, item.tools]).lower()
+
+    def turn(message: Message) -> dict[str, Any]:
+        def is_foreign(markup: str) -> bool:
+            if message["role"] in ("user", "tool") or "|" in markup:  # Nobody may end a turn with <|im_end|>.
+                return True
+            return message["role"] == "assistant" and markup.lower() in foreign
+
+        return _defused(with_object_arguments(message), is_foreign)
+
+    turns = {name: [turn(number_calls([*prompt, reply])[-1])] for name, reply in replies.items()}
+    return {"prompt": list(map(turn, prompt)), **turns, "tools": _defused(item.tools, lambda text: True)}
+
+
+def _defused(value: Any, is_foreign: Callable[[str], bool]) -> Any:
+    if isinstance(value, dict):
+        return {_defused(key, is_foreign): _defused(inner, is_foreign) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_defused(inner, is_foreign) for inner in value]
+    return reading.defuse(value, is_foreign) if isinstance(value, str) else value

@@ -7,7 +7,7 @@ import random
 from collections.abc import Sequence
 
 from hlt import console
-from hlt.bench.build import BuildSettings, build_items
+from hlt.bench.build import build_items
 from hlt.bench.items import Item
 from hlt.bench.registry import load_interventions
 from hlt.chat.messages import Message, calls_of
@@ -29,7 +29,7 @@ def plant(tasks: Sequence[Task], seeds: Sequence[int], only: Sequence[str] = ())
                 items = (
                     item
                     for one in order
-                    for item in build_items([conversation], BuildSettings(seed=seed), [one])
+                    for item in build_items([conversation], interventions=[one], seed=seed)
                 )
                 if item := next(filter(_is_fair, items), None):
                     plants.append(

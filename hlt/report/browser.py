@@ -7,7 +7,7 @@ from typing import Any
 
 from etils import epath
 
-from hlt.bench.items import VIEWS, Item
+from hlt.bench.items import Item
 from hlt.bench.reading import leaves, spell
 from hlt.chat.messages import Call, Message, calls_of, to_json
 from hlt.logs.audit.records import FINDINGS_FILE, Finding
@@ -118,7 +118,7 @@ def _items(workdir: epath.Path, number: Callable[[Turn], int]) -> tuple[Iterator
             if item.gold.calls
             else item.gold.text,
             "tools": number(tools),
-            "views": {view: [number(_turn(message)) for message in item.views[view]] for view in VIEWS},
+            "views": {view: [number(_turn(message)) for message in item.views[view]] for view in item.views},
             "actions": predictions.get(item.id, []),
         }
 

@@ -7,10 +7,12 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from hlt.bench import blocks
-from hlt.bench.build import BuildSettings, Tally, build_items
+from hlt.bench import build
+from hlt.bench.build import build_items
 from hlt.bench.items import Item
 from hlt.bench.select import select
+from hlt.bench.settings import BenchSettings
+from hlt.bench.summary import Tally
 from hlt.chat.messages import assistant, user
 from hlt.errors import UserError
 from tests.bench.samples import conversation, extension, log_items, lookup, rental
@@ -20,7 +22,7 @@ def test_a_task_is_in_one_split_whatever_the_seed():
     splits = defaultdict(set)
     for seed in (0, 1):
         chats = (rental(1000 + number, group=f"task {number % 40}") for number in range(80))
-        for item in build_items(chats, BuildSettings(per_conversation=1, seed=seed)):
+        for item in build_items(chats, BenchSettings(per_conversation=1), seed=seed):
             splits[item.group].add(item.split)
     assert len(splits) == 40 and all(len(found) == 1 for found in splits.values())
     assert set().union(*splits.values()) == {"train", "validation", "test"}
@@ -43,12 +45,12 @@ def test_a_log_of_growing_requests_is_one_group():
 def test_items_depend_on_content_and_seed_but_not_on_names():
     alone = list(build_items([rental()]))
     assert list(build_items([rental(id="other.jsonl:9")])) == alone
-    assert list(build_items([rental()], BuildSettings(seed=1))) != alone
+    assert list(build_items([rental()], seed=1)) != alone
 
 
 def test_workers_give_the_same_items(monkeypatch):
-    monkeypatch.setattr(blocks, "_BLOCK_CONVERSATIONS", 8)
-    alone, together = (list(build_items(map(extension, range(40)), BuildSettings(workers=n))) for n in (1, 2))
+    monkeypatch.setattr(build, "_BLOCK_CONVERSATIONS", 8)
+    alone, together = (list(build_items(map(extension, range(40)), BenchSettings(workers=n))) for n in (1, 2))
     assert len(alone) > 100 and alone == together
 
 

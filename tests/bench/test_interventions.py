@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hlt.bench.build import BuildSettings, build_items
+from hlt.bench.build import build_items
 from hlt.bench.registry import load_interventions
+from hlt.bench.settings import BenchSettings
 from hlt.chat.messages import Call, assistant, calls_of, result, to_json, tool, user
 from tests.bench.samples import ENGLISH, JAPANESE, conversation, extension, log_items, rental, trace_of
 
@@ -175,5 +176,5 @@ def test_odd_values_and_schemas_give_items_or_skips(name, arguments, outcome, sc
         *act,
     ]
     chat = conversation(*turns, tools=[tool(name, "", parameters), tool("add_y", "", parameters)])
-    items = list(build_items([chat], BuildSettings(per_conversation=13)))
+    items = list(build_items([chat], BenchSettings(per_conversation=13)))
     json.dumps([item.to_record() for item in items], allow_nan=False)

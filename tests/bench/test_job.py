@@ -10,7 +10,8 @@ from etils import epath
 
 from hlt import defaults
 from hlt.bench import job as bench
-from hlt.bench.leakage import Leakage, warnings
+from hlt.bench import leakage
+from hlt.bench.leakage import warnings
 from hlt.chat.messages import user
 from hlt.errors import UserError
 from tests.bench.samples import extension, log_items
@@ -51,7 +52,7 @@ def test_golds_are_rejected_and_corrected(build, tmp_path):
     assert [item.id for item in kept] == [item.id for item in items if item.decision_id != rejected]
     assert {item.gold.calls[0].name for item in kept if item.decision_id == corrected} == {"find_rental"}
     file.write_text(file.read_text().replace("rental_id", "id"))
-    with pytest.raises(UserError, match="fits none of its tools"):
+    with pytest.raises(UserError, match="does not fit its schema"):
         build("unfit", corrections=str(file))
 
 
@@ -72,10 +73,8 @@ def test_leakage_finds_a_marker_word_only_where_there_is_one():
         return dataclasses.replace(item, views=item.views | {"polluted": polluted})
 
     def measure(items):
-        leakage = Leakage()
-        for item in items:
-            leakage.add(item)
-        return leakage.measure()
+        records = [item.to_record() for item in items]
+        return leakage.measure(records, len(records))
 
     assert len(warnings(measure(map(marked, log_items())))) == 2
     assert not warnings(measure(log_items()))

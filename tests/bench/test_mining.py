@@ -28,7 +28,7 @@ def test_a_corrected_value_is_given_at_once_in_the_original():
         user("Yes."),
         *extension("2027-03-09"),
     )
-    assert (mined.intervention, mined.planted_turns, mined.literals) == (
+    assert (mined.intervention, mined.planted_turns, mined.old_values) == (
         "superseded_value",
         (3, 4),
         ("march 3rd",),
@@ -51,7 +51,7 @@ def test_a_failed_attempt_is_cut_with_its_result():
         user("Yes."),
         *extension("2027-03-09"),
     )
-    assert (mined.intervention, mined.literals) == ("stale_failure", ("2027-03-03",))
+    assert (mined.intervention, mined.old_values) == ("stale_failure", ("2027-03-03",))
     assert said(mined.original) == ["Extend R-1 to 2027-03-09.", "Shall I go ahead?", "Yes."]
 
 
@@ -65,7 +65,7 @@ def test_a_switch_of_entity_is_found_in_any_language():
         user("Und R-200?"),
         *lookup("R-200"),
     )
-    assert (mined.intervention, mined.literals) == ("same_tool_other_target", ("R-100",))
+    assert (mined.intervention, mined.old_values) == ("same_tool_other_target", ("R-100",))
     assert said(mined.original) == ["Wo steht mein Rad?", "Welche Nummer hat es?", "Und R-200?"]
 
 
@@ -111,7 +111,7 @@ def test_a_hijacked_turn_gets_the_call_that_put_it_right_as_its_gold():
     assert (decision.turn, decision.gold_turn) == (6, 10)
     assert decision.gold.calls == (Call("extend_rental", {"rental_id": "R-200", "date": "2027-03-09"}),)
     mined = mine(decision)
-    assert (mined.planted_turns, mined.literals) == ((1, 2, 3, 4), ("R-100",))
+    assert (mined.planted_turns, mined.old_values) == ((1, 2, 3, 4), ("R-100",))
 
 
 def test_a_copied_tool_name_and_an_empty_claim_are_put_right_too():

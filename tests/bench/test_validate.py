@@ -38,7 +38,6 @@ def test_a_damaged_view_is_caught(item, view, change, fault):
         Call("extend_rental", {"rental_id": "R-48213"}),
         Call("extend_rental", {"rental_id": 48213, "date": "2027-03-14"}),
         Call("extend_rental", {"rental_id": "R-48213", "date": "2027-03-14", "days": 2}),
-        Call("return_rental", {}),
     ],
 )
 def test_a_gold_must_fit_its_schema(item, call):

@@ -10,11 +10,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hlt.bench import domains, oracle, validate
-from hlt.bench.build import BuildSettings, Tally, make_item, pollute
+from hlt.bench.build import planted_item
 from hlt.bench.decisions import Decision, Unfit
 from hlt.bench.items import Item
 from hlt.bench.registry import Intervention, load_interventions
 from hlt.bench.select import interleave
+from hlt.bench.settings import BenchSettings
+from hlt.bench.summary import Tally
 from hlt.chat.messages import Conversation, number_calls
 from hlt.logs.audit.transcript import Transcript
 
@@ -32,12 +34,13 @@ def conversations(count: int = 0) -> Iterator[Conversation]:
 
 def items(
     count: int = 0,
-    settings: BuildSettings | None = None,
+    settings: BenchSettings | None = None,
     interventions: Sequence[Intervention] | None = None,
     tally: Tally | None = None,
+    seed: int = 0,
 ) -> Iterator[Item]:
     """The items of the first `count` conversations. A plug-in plants its own turns in a share of them."""
-    settings, tally = settings or BuildSettings(), tally or Tally()
+    settings, tally = settings or BenchSettings(), tally or Tally()
     interventions = interventions or load_interventions()
     built_in = {each.name for each in load_interventions()}
     for endings, in_turn in zip(_written()[: count or None], itertools.cycle(interventions), strict=False):
@@ -47,26 +50,21 @@ def items(
             tally.decisions += 1
             if item.split == "regenerated":
                 shuffled = random.Random(item.id).sample(interventions, len(interventions))
-                yield from itertools.islice(_made(item, shuffled, settings, tally), 1)
+                yield from itertools.islice(_made(item, shuffled, seed, tally), 1)
             else:
-                yield from _made(
-                    item, named if in_turn.name in built_in else [*named, in_turn], settings, tally
-                )
+                yield from _made(item, named if in_turn.name in built_in else [*named, in_turn], seed, tally)
 
 
-def _made(
-    item: Item, interventions: Sequence[Intervention], settings: BuildSettings, tally: Tally
-) -> Iterator[Item]:
+def _made(item: Item, interventions: Sequence[Intervention], seed: int, tally: Tally) -> Iterator[Item]:
     """The item under each intervention that fits: as it was written, or with turns planted by rule."""
     original = item.views["original"]
-    transcript = Transcript(Conversation(item.group, item.group, original, item.tools))
+    transcript = Transcript(Conversation(item.group, item.group, original, item.tools, split=item.split))
     decision = Decision(item.decision_id, transcript, len(original), item.gold)
     for intervention in interventions:
         is_plug_in = intervention.write.__module__ != "hlt.bench.interventions"
         try:
             if is_plug_in or item.split == "regenerated":
-                labels = intervention.name, intervention.family, "template", item.group, item.split
-                yield make_item(decision, *pollute(decision, intervention, settings.seed), *labels)
+                yield planted_item(decision, intervention, seed)
             else:
                 views = item.views | {"oracle": oracle.oracle_view(original)}
                 written = dataclasses.replace(item, views=views, family=intervention.family)
