@@ -127,7 +127,12 @@ def _normalised(item: Item) -> Item:
     views = {}
     for name, messages in item.views.items():
         try:
-            views[name] = normalise_messages(messages)
+            normal = normalise_messages(messages)
         except ValueError as error:
             raise ValueError(f"in views.{name}, {error}") from None
+        # Runs pair by their prompts, so the exam's calls, whose content is null, must stay as they are.
+        filled = [
+            m | {"content": ""} if "tool_calls" in m and m.get("content", "") is None else m for m in messages
+        ]
+        views[name] = messages if filled == normal else normal
     return dataclasses.replace(item, views=views, tools=normalise_tools(item.tools))

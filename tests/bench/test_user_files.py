@@ -109,6 +109,11 @@ def test_the_items_of_each_release_open_unchanged(tmp_path, archive, folder):
     assert [{key: item[key] for key in old[0]} for item in new] == old
 
 
+def test_the_exam_is_the_same_from_its_workdir(tmp_path):
+    first = bench(tmp_path / "first", "exam:a", **{"data.limit": 10})
+    assert bench(tmp_path, tmp_path / "first/run") == first
+
+
 @pytest.fixture
 def log(tmp_path):
     return write_log(tmp_path / "log.jsonl", map(extension, range(3)))

@@ -146,6 +146,9 @@ def trained(folder, items=()):
 
 def scored(model, tmp_path, base, monkeypatch):
     monkeypatch.setattr(common, "open_policy", lambda config: scripted())
+    monkeypatch.setattr(
+        "hlt.bench.validate.find_scoring_fault", lambda item: None
+    )  # Policies name the views.
     hlt.run("eval", tmp_path / "new", {"model.source": model, "data.source": base, "views": ",".join(VIEWS)})
     return tmp_path / "new"
 
