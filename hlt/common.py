@@ -7,7 +7,10 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from hlt.errors import UserError
+from hlt.policy import keys
+from hlt.policy.endpoint import EndpointPolicy
 from hlt.policy.protocol import Policy, Sampling
+from hlt.policy.settings import ModelSettings
 from hlt.runtime import caches
 from hlt.suites import loop
 
@@ -20,15 +23,13 @@ def options(cls: type[T], section: ConfigDict, **others: Any) -> T:
     return cls(**{key: value for key, value in section.to_dict().items() if key in names} | others)
 
 
-def check_endpoints(section: ConfigDict) -> None:
-    """Refuses a key that was put in a URL or in `api_key_env`, before the config is written anywhere."""
-    if section.get("endpoint"):
-        from hlt.policy.endpoint import Endpoint
-
-        options(Endpoint, section)
-    for inner in section.values():
-        if isinstance(inner, ConfigDict):
-            check_endpoints(inner)
+def without_keys(config: ConfigDict) -> dict[str, Any]:
+    """The config as it may be written down. A key in `model.api_key_env` is refused, and one in a URL hidden."""
+    stored = config.to_dict()
+    if "endpoint" in (model := stored.get("model", {})):
+        keys.check(model["endpoint"], model.get("api_key_env", ""))
+        model["endpoint"] = keys.redact(model["endpoint"], model["endpoint"])
+    return stored
 
 
 def open_mesh(config: ConfigDict) -> Any:
@@ -56,11 +57,11 @@ def open_policy(config: ConfigDict) -> Policy:
     if model.endpoint:
         if model.guard:
             raise UserError("model.guard works inside the local sampler. Unset it or model.endpoint.")
-        from hlt.policy.endpoint import Endpoint, EndpointPolicy
-
-        return EndpointPolicy(options(Endpoint, model), sampling)
+        return EndpointPolicy(options(ModelSettings, model), sampling)
 
     from hlt.api import load
 
-    keys = ("guard", "dtype", "attention", "thinking", "batch_size", "max_prompt_tokens")
-    return load(model.source, sampling=sampling, mesh=open_mesh(config), **{key: model[key] for key in keys})
+    names = ("guard", "dtype", "attention", "thinking", "batch_size", "max_prompt_tokens")
+    return load(
+        model.source, sampling=sampling, mesh=open_mesh(config), **{name: model[name] for name in names}
+    )

@@ -67,7 +67,7 @@ def report_of(name: str) -> Any:
 def run(config: ConfigDict, location: str) -> tuple[dict[str, Any], epath.Path]:
     """The job's metrics, and its workdir."""
     settings.check(settings_of(config.job), workdir.flatten(config.to_dict()))
-    common.check_endpoints(config)
+    stored = common.without_keys(config)
     if config.job not in JOBS and not suites.find(config.job):
         raise unknown("job", config.job, JOBS)
     job = importlib.import_module(f"hlt.{JOBS.get(config.job, ANY_SUITE).run}")
@@ -76,7 +76,7 @@ def run(config: ConfigDict, location: str) -> tuple[dict[str, Any], epath.Path]:
     folder = workdir.resolve(location)
     found = inputs.fingerprint_inputs(workdir.flatten(config.to_dict()), folder)
     free_keys = (*_FREE_KEYS, *getattr(job, "FREE_KEYS", ()))
-    with workdir.opened(location, config.to_dict(), free_keys, found, _changed(config)):
+    with workdir.opened(location, stored, free_keys, found, _changed(config)):
         if (
             not hosts.is_alone()
         ):  # Only the first host writes compiled programs, so the others must read its folder.

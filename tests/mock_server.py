@@ -13,14 +13,16 @@ def completion(finish="stop", prompt_tokens=10, **message):
 
 @contextlib.contextmanager
 def serving(script):
-    """`script(body)` gives a status and a reply. Yields the server, with its `url`, `bodies` and `keys`."""
+    """`script(body)` gives a status and a reply. The server has its `url`, `bodies`, `keys` and last `headers`."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.bodies.append(body)
             server.keys.append(self.headers["Authorization"])
-            status, reply = script(body) if self.path == "/v1/chat/completions" else (404, "Not found")
+            server.headers = dict(self.headers)
+            found = self.path == "/v1/chat/completions"
+            status, reply = script(body) if found else (404, f"Cannot POST {self.path}")
             data = (reply if isinstance(reply, str) else json.dumps(reply)).encode()
             with contextlib.suppress(ConnectionError):
                 self.send_response(status)

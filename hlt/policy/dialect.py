@@ -20,8 +20,17 @@ Json = dict[str, Any]
 # Ways to hand reasoning back, most native first. No template strips the last.
 REASONING_FORMS = ("fields", "think", "text")
 
+# A server applies its own default, or its model's, to any of these that a request leaves out.
+_NEUTRAL = {
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "repetition_penalty": 1,
+    "repeat_penalty": 1,
+    "min_p": 0,
+}
 # Fields that some servers refuse. Claude takes `temperature` or `top_p` but not both, so `top_p` goes first.
 _OPTIONAL = (
+    *_NEUTRAL,
     *("chat_template_kwargs", "reasoning_content", "reasoning", "seed", "max_tokens"),
     *("top_k", "top_p", "temperature"),
 )
@@ -29,6 +38,10 @@ _REFUSAL = re.compile(
     r"unsupported|not (?:support|permitted|allowed)|unrecognized|unknown|unexpected|deprecated|cannot both",
     re.IGNORECASE,
 )
+# Older servers know this field but not the value "none", and say so in many ways.
+_NO_EFFORT = re.compile(r"reasoning.?effort|invalid (?:reasoning|think) value", re.IGNORECASE)
+_PIECE = re.compile(rb"[A-Za-z]{1,4}|\S|\s{2}")  # A text has no more tokens than such pieces.
+_CALL_TOKENS = 16  # fewer than a call has, and more than a template adds to a reply
 _NAMES, _SIGNATURES, CALLS_AS_TEXT = "names", "signatures", "calls as text"
 _WARNINGS = {
     _NAMES: "The server refuses some tool names, so they are sent in letters, digits, _ and -, and mapped back.",
@@ -46,12 +59,8 @@ _LLAMA_SERVER = re.compile(r"b\d+-[\w-]+")  # its `system_fingerprint`: a build 
 class Dialect:
     model: str
     thinking: bool
-    quirks: frozenset[str] = (
-        frozenset()
-    )  # the fields that the server has refused, and what else it has asked for
-    signatures: dict[str, list[Any]] = dataclasses.field(
-        default_factory=dict
-    )  # by `_turn_key`, for each call
+    quirks: frozenset[str] = frozenset()  # the fields that the server refuses, and what else it asks for
+    signatures: dict[str, list[Any]] = dataclasses.field(default_factory=dict)  # by `_turn_key`
     # The server is llama-server or vLLM. They render the model's own template, and never cut a prompt.
     renders_template: bool = False
 
@@ -84,7 +93,9 @@ class Dialect:
             "top_p": sampling.top_p,
             "seed": request.seed,
             "chat_template_kwargs": {"enable_thinking": self.thinking},
-            **({"top_k": sampling.top_k} if sampling.top_k else {}),
+            **({} if self.thinking else {"reasoning_effort": "none"}),
+            **({"top_k": sampling.top_k or -1} if sampling.temperature else {}),
+            **_NEUTRAL,
             **({"tools": list(map(renamed, request.tools))} if request.tools else {}),
         }
         text = to_json({key: value for key, value in body.items() if key not in quirks})
@@ -92,17 +103,20 @@ class Dialect:
 
     def learn(self, refusal: str, request: Request, quirks: frozenset[str]) -> bool:
         """Reads why a body made with `quirks` was refused. True if another body is worth a try."""
-        found = [
-            field for field in _OPTIONAL if re.search(rf"\b{field}\b", refusal) and _REFUSAL.search(refusal)
-        ]
+        found = ["reasoning_effort"] if _NO_EFFORT.search(refusal) else []
+        if _REFUSAL.search(refusal):  # It may name the field in camel case.
+            found += [
+                f for f in _OPTIONAL if re.search(rf"\b{f.replace('_', '_?')}\b", refusal, re.IGNORECASE)
+            ]
         found += [_SIGNATURES] if "thought_signature" in refusal else []
         found += [_NAMES] if "name" in refusal.lower() and _portable_names(request) else []
         quirk = next((quirk for quirk in found if quirk not in quirks), None)
         if quirk and quirk not in self.quirks:
             self.quirks |= {quirk}
-            console.warn(
-                _WARNINGS.get(quirk, f"The server refuses the field {quirk!r}, so requests go without it.")
-            )
+            if quirk not in _NEUTRAL:  # A server that does not know the field has no default for it.
+                console.warn(
+                    _WARNINGS.get(quirk, f"The server refuses the field {quirk!r}, so it is left out.")
+                )
         return quirk is not None
 
     def read(self, text: str, request: Request, quirks: frozenset[str]) -> Response:
@@ -118,9 +132,8 @@ class Dialect:
         if isinstance(content, list):
             content = "".join(part.get("text", "") for part in content)
         reasoning = message.get("reasoning_content") or message.get("reasoning") or ""
-        entries = message.get("tool_calls") or (
-            [message["function_call"]] if message.get("function_call") else []
-        )
+        legacy = message.get("function_call")
+        entries = message.get("tool_calls") or ([legacy] if legacy else [])
         functions = [entry.get("function", entry) for entry in entries]
 
         # A reply of reasoning alone may be a block that was never closed, with a call at its end.
@@ -130,6 +143,8 @@ class Dialect:
         action = parse_action(content, finish == "length", request.tools)
         if (functions or finish == "tool_calls") and action.kind in ("call", "text", "empty"):
             action = _with_calls(action, functions)
+        elif action.kind == "text" and not self.thinking and _hides_output(usage, reasoning + content):
+            action = dataclasses.replace(action, kind="malformed")
         real = {sent: name for name, sent in _portable_names(request).items()} if _NAMES in quirks else {}
         calls = tuple(Call(real.get(call.name, call.name), call.arguments) for call in action.calls)
         if any(extras := [entry.get("extra_content") for entry in entries]):
@@ -147,10 +162,16 @@ class Dialect:
     def _sign(self, calls: list[Json], history: Sequence[Message], quirks: frozenset[str]) -> None:
         """Gemini signs the first call of each of its turns, and wants the signature back in later requests."""
         own = self.signatures.get(_turn_key(history)) if self.signatures else None
-        for call, extra in zip(
-            calls, own or ([_NO_SIGNATURE] if _SIGNATURES in quirks else []), strict=False
-        ):
+        placeholder = [_NO_SIGNATURE] if _SIGNATURES in quirks else []
+        for call, extra in zip(calls, own or placeholder, strict=False):
             call |= {"extra_content": extra} if extra else {}
+
+
+def _hides_output(usage: Json, shown: str) -> bool:
+    """Servers drop a call of a tool that is not on offer, and keep the words before it. Its tokens still count."""
+    thoughts = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
+    pieces = len(_PIECE.findall(shown.encode(errors="replace")))
+    return (usage.get("completion_tokens") or 0) - thoughts > pieces + _CALL_TOKENS
 
 
 def _portable_names(request: Request) -> dict[str, str]:
@@ -203,7 +224,5 @@ def _with_calls(action: Action, functions: Sequence[Any]) -> Action:
     except (ValueError, RecursionError):
         return dataclasses.replace(action, kind="malformed", calls=())
     calls += [call for call in action.calls if call not in calls]
-    if calls:
-        return dataclasses.replace(action, kind="call", calls=tuple(calls))
-    # The server saw a call and could not read it.
-    return action if action.text else dataclasses.replace(action, kind="malformed")
+    # With none, the server saw a call and could not read it.
+    return dataclasses.replace(action, kind="call" if calls else "malformed", calls=tuple(calls))

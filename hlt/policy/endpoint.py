@@ -1,74 +1,53 @@
 """A model behind an OpenAI-compatible server."""
 
 import dataclasses
-import json
-import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
 from multiprocessing.pool import ThreadPool
-from urllib.parse import urlsplit
+from typing import Any
 
 from hlt import console
 from hlt.chat.actions import parse_action
 from hlt.chat.messages import Call, assistant, number_calls, result, to_json, tool, user
 from hlt.errors import UserError
+from hlt.policy import keys
 from hlt.policy.dialect import CALLS_AS_TEXT, REASONING_FORMS, Dialect
 from hlt.policy.protocol import Policy, Request, Response, Sampling
+from hlt.policy.settings import ModelSettings
 
 # A little more than the tokens of a text: short words, digits, pairs of marks, and characters of other scripts.
 _TOKEN = re.compile(r"[A-Za-z]{1,8}|\w|[^\w\s]{1,2}")
 _UNPARSED = re.compile(r"Failed to parse input at pos \d+: (.+)", re.S)
 _TURN_TOKENS = 8  # that a template adds to each
-_SHORTEST_CUT = 1000  # no server cuts a prompt to fewer tokens
+_SHORTEST_CUT = 1000  # no server cuts a prompt of fewer tokens
 _FILLER_WORDS = 40  # in a probe of what reaches the prompt
 _FILLER = "time " * _FILLER_WORDS
-_SHORTEST_SECRET = 16  # a shorter key is a placeholder such as "EMPTY", which a model may well write
-
-
-@dataclasses.dataclass(frozen=True)
-class Endpoint:
-    endpoint: str  # the base URL
-    source: str  # the server's name for the model
-    api_key_env: str = "OPENAI_API_KEY"
-    thinking: bool = False
-    concurrency: int = 8
-    retries: int = 3
-    timeout: float = 300.0
-
-    def __post_init__(self) -> None:
-        # Neither value is quoted: either may be a key that was put in the wrong place.
-        if not _is_plain_url(self.endpoint):
-            raise UserError(
-                "model.endpoint must be a base URL such as http://127.0.0.1:8000/v1, with no password or "
-                "query. Put a key in the environment variable that model.api_key_env names."
-            )
-        if not self.api_key_env.isidentifier():
-            raise UserError(
-                "model.api_key_env must be the name of an environment variable, not the key itself."
-            )
-        if self.concurrency < 1 or self.retries < 0 or self.timeout <= 0:
-            raise UserError("Use model.concurrency >= 1, model.retries >= 0 and model.timeout > 0.")
+_CUT = (
+    "an answer to only a part of the prompt, as it cuts long ones without an error. "
+    "Raise its context length; for Ollama, set OLLAMA_CONTEXT_LENGTH"
+)
 
 
 class EndpointPolicy(Policy):
-    def __init__(self, endpoint: Endpoint, sampling: Sampling) -> None:
+    def __init__(self, model: ModelSettings, sampling: Sampling) -> None:
         import openai
 
-        self.endpoint, self.sampling = endpoint, sampling
-        self._key = os.environ.get(endpoint.api_key_env, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise UserError(f"${endpoint.api_key_env} holds characters that no key has. Set it again.")
+        keys.check(model.endpoint, model.api_key_env)
+        self.model, self.sampling = model, sampling
+        self._key = keys.key_for(model.endpoint, model.api_key_env)
+        headers: dict[str, Any] = dict.fromkeys(keys.withheld_headers(model.endpoint), openai.Omit())
         self._client = openai.OpenAI(
-            base_url=endpoint.endpoint.rstrip("/").removesuffix("/chat/completions"),
+            base_url=model.endpoint.rstrip("/").removesuffix("/chat/completions"),
             api_key=self._key or "none",
-            max_retries=endpoint.retries,
-            timeout=endpoint.timeout,
+            default_headers=headers | {"Authorization": f"Bearer {self._key or 'none'}"},
+            max_retries=model.retries,
+            timeout=model.timeout,
         )
         self._has_answered = False
-        self._dialect = Dialect(endpoint.source, endpoint.thinking)
-        self._context = 0  # the most tokens that the server is known to read
-        self._cuts_prompts = False  # beyond `_context`, without an error
+        self._dialect = Dialect(model.source, model.thinking)
+        self._read_whole = 0  # the most tokens that the server is known to read
+        self._found_limit = False
         self._forms: dict[bool, str] = {}
         self._calls_checked = False
         self._probing = threading.Lock()
@@ -78,20 +57,16 @@ class EndpointPolicy(Policy):
     ) -> Iterator[tuple[int, Response]]:
         def answer(index: int) -> tuple[int, Response]:
             request, sent_as_text = requests[index], CALLS_AS_TEXT in self._dialect.quirks
-            response = self._complete(request, self._reasoning_forms(request), sampling or self.sampling)
+            forms = self._reasoning_forms(request)
+            response = self._complete(request, forms, sampling or self.sampling)
             has_calls = any(message.get("tool_calls") for message in request.messages)
             if has_calls and not sent_as_text and self._dialect.renders_template and self._drops_calls():
                 return answer(index)
-            if self._may_be_cut(request, response.prompt_tokens):
-                error = (
-                    f"{self.endpoint.endpoint} cuts long prompts to about {self._context} tokens without an error, "
-                    "and this one seems longer. Raise its context length; for Ollama, set OLLAMA_CONTEXT_LENGTH."
-                )
-                return index, Response(None, prompt_tokens=response.prompt_tokens, error=error)
-            return index, response
+            is_cut = self._is_cut(request, forms, response.prompt_tokens)
+            return index, self._failure(_CUT) if is_cut else response
 
         # Unlike an executor's, these threads do not hold up Ctrl-C while a request hangs.
-        with ThreadPool(self.endpoint.concurrency) as pool:
+        with ThreadPool(self.model.concurrency) as pool:
             yield from pool.imap_unordered(answer, range(len(requests)))
 
     def _complete(self, request: Request, forms: Sequence[str], sampling: Sampling) -> Response:
@@ -110,19 +85,20 @@ class EndpointPolicy(Policy):
             if status == 500 and (output := _unparsed_output(error.body)):
                 return Response(parse_action(self._redact(output), tools=request.tools), self._redact(output))
             if status in (401, 403):  # the text may quote part of the key
-                return self._failure(f"HTTP {status}", f"Check the key in ${self.endpoint.api_key_env}.")
+                return self._failure(
+                    f"HTTP {status}", "Check the key, and name its variable in model.api_key_env."
+                )
             fix = (
                 "Check model.source, and model.endpoint, which usually ends in /v1." if status == 404 else ""
             )
             return self._failure(f"HTTP {status}: {text}", fix)
         except openai.APITimeoutError:
-            return self._failure(f"no answer within model.timeout, {self.endpoint.timeout:g} s")
+            return self._failure(f"no answer within model.timeout, {self.model.timeout:g} s")
         except openai.APIConnectionError as error:
             fix = "Start the server, or correct model.endpoint."
             return self._failure(f"no connection: {error.__cause__ or error}", fix)
         try:
-            text = self._redact(reply) if len(self._key) >= _SHORTEST_SECRET else reply
-            response = self._dialect.read(text, request, quirks)
+            response = self._dialect.read(self._redact(reply), request, quirks)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return self._failure(f"a reply that is no finished chat completion: {reply}")
         self._has_answered = True
@@ -130,37 +106,47 @@ class EndpointPolicy(Policy):
 
     def _failure(self, cause: str, fix: str = "") -> Response:
         """An error response. A fault with a known `fix` ends the run if the server has never answered."""
-        cause = " ".join(self._redact(cause).split())[:300].rstrip(".")
-        message = f"{self.endpoint.endpoint} gave {cause}. {fix}".strip()
+        # Even a short key is taken out of an error, which is no text of the model's.
+        cause = self._redact(cause.replace(self._key, "[key]") if self._key else cause)
+        message = f"{self._redact(self.model.endpoint)} gave {' '.join(cause.split())[:300].rstrip('.')}. {fix}".strip()
         if fix and not self._has_answered:
             raise UserError(message)
         return Response(None, error=message)
 
     def _redact(self, text: str) -> str:
-        for spelling in (self._key, json.dumps(self._key)[1:-1], self._key.replace("/", r"\/")):
-            text = text.replace(spelling, "[key]") if spelling else text
-        return text
+        return keys.redact(text, self.model.endpoint, self._key)
 
-    def _may_be_cut(self, request: Request, reported: int) -> bool:
-        """Ollama shortens a long prompt silently, and counts the tokens that are left.
+    def _is_cut(self, request: Request, forms: Sequence[str], reported: int) -> bool:
+        """Ollama silently drops a long prompt's oldest turns or tokens, and counts the tokens that are left.
 
-        When a prompt may be longer than any that has been read whole, a request of filler finds out if it fits.
+        So a prompt was cut if a few more words in its oldest turn do not raise the count.
         """
-        if reported < _SHORTEST_CUT or self._dialect.renders_template:
-            return False
         texts = [message["content"] for message in request.messages]
         texts += [to_json(call["function"]) for m in request.messages for call in m.get("tool_calls", ())]
         texts += map(to_json, request.tools)
         estimate = sum(len(_TOKEN.findall(text)) + _TURN_TOKENS for text in texts)
+        if max(estimate, reported) < _SHORTEST_CUT or not reported or self._dialect.renders_template:
+            return False
+        if self._reads_whole(2 * max(estimate, reported)):  # Twice, as tokenizers differ.
+            return False
+        messages = list(request.messages)
+        oldest = next((i for i, message in enumerate(messages) if message["role"] != "system"), 0)
+        messages[oldest] = messages[oldest] | {"content": f"time time time {messages[oldest]['content']}"}
+        longer = self._complete(dataclasses.replace(request, messages=messages), forms, Sampling(16))
+        return 0 < longer.prompt_tokens <= reported
+
+    def _reads_whole(self, tokens: int) -> bool:
+        """Asks with filler, twice as much each time, so that most prompts need no check of their own."""
         with self._probing:
-            if estimate > self._context and not self._cuts_prompts:
-                words = max(estimate, 2 * self._context)
-                read = self._complete(
-                    Request([user("time " * words)]), ["fields"], Sampling(16)
-                ).prompt_tokens
-                self._cuts_prompts = 0 < read < words  # a server that refuses the filler cuts nothing
-                self._context = read or words
-            return self._cuts_prompts and reported <= self._context < estimate
+            if tokens > self._read_whole and not self._found_limit:
+                words = max(tokens, 2 * self._read_whole)
+                exchange = [user(_FILLER * 2), assistant(_FILLER * 2)]
+                filler = [*exchange * (words // (4 * _FILLER_WORDS) + 1), user("Thanks.")]
+                read = self._complete(Request(filler), ["fields"] * len(filler), Sampling(16)).prompt_tokens
+                is_no_count = 0 < read < _FILLER_WORDS  # Some gateways report a constant.
+                self._found_limit = read < words and not is_no_count
+                self._read_whole = max(self._read_whole, read) if self._found_limit else words
+            return tokens <= self._read_whole
 
     def _reasoning_forms(self, request: Request) -> list[str]:
         """For each message, how to send its reasoning. That of the current turn must always arrive."""
@@ -222,12 +208,3 @@ def _unparsed_output(error: object) -> str:
     """
     found = _UNPARSED.match(str(error.get("message")) if isinstance(error, dict) else "")
     return found[1] if found else ""
-
-
-def _is_plain_url(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        has_address = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-    return has_address and url.isprintable() and not re.search(r"[@?#\s]", url)

@@ -27,9 +27,7 @@ class Request:
     tools: Sequence[Tool] = ()
     seed: int = 0  # with the prompt, decides a sampled response; the batch it runs in does not
     keep_reasoning: bool = False  # show earlier turns' `reasoning_content` even where the template strips it
-    gold: Message | None = (
-        None  # never shown to the model; local weights rate it, in `Response`'s last fields
-    )
+    gold: Message | None = None  # never shown to the model; local weights rate it in the `Response`
 
 
 @dataclasses.dataclass(frozen=True)

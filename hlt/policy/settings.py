@@ -18,7 +18,7 @@ class ModelSettings:
     batch_size: int = setting(16, "sequences decoded together, per data shard", POSITIVE)
     guard: str = setting("", "a guard file, or the workdir of a `guard` job")
     endpoint: str = setting("", "base URL of an OpenAI-compatible server; `source` is then its model name")
-    api_key_env: str = setting("OPENAI_API_KEY", "the variable that holds the endpoint's key")
+    api_key_env: str = setting("", "the variable that holds its key; for OpenAI's host, OPENAI_API_KEY")
     concurrency: int = setting(8, "requests to the endpoint at one time", POSITIVE)
     retries: int = setting(3, "of a failed request")
     timeout: float = setting(300.0, "seconds per request", POSITIVE)

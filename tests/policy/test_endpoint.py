@@ -4,11 +4,17 @@ import threading
 
 import pytest
 
+from hlt.bench.items import Gold
 from hlt.chat.messages import Call, assistant, number_calls, result, tool, user
 from hlt.errors import UserError
-from hlt.policy.endpoint import Endpoint, EndpointPolicy
+from hlt.main import main
+from hlt.policy import keys
+from hlt.policy.endpoint import EndpointPolicy
 from hlt.policy.protocol import Request, Sampling
+from hlt.policy.settings import ModelSettings
+from hlt.suites import scoring
 from tests.mock_server import completion, serving
+from tests.runs import as_flags, write_items
 
 KEY = "sk-made-up/0123456789abcdef"
 HELLO = Request([user("Hello")])
@@ -22,7 +28,9 @@ def key(monkeypatch):
 
 
 def ask(url, requests=(HELLO,), sampling=None, **options):
-    policy = EndpointPolicy(Endpoint(url, "tiny", **options), Sampling())
+    policy = EndpointPolicy(
+        ModelSettings("tiny", endpoint=url, api_key_env="OPENAI_API_KEY", **options), Sampling()
+    )
     return [response for _, response in sorted(policy.respond(requests, sampling))]
 
 
@@ -47,6 +55,7 @@ def calling(arguments, finish="tool_calls", **message):
         (completion(content=TAGGED[:30]), "malformed", ()),
         (completion("tool_calls", content=TAGGED, tool_calls=[]), "call", (CALL,)),
         (completion("tool_calls", content=""), "malformed", ()),
+        (completion("tool_calls", content="Let me look."), "malformed", ()),
         (completion(content="", reasoning_content=f"I will. {TAGGED}"), "call", (CALL,)),
         (completion(content="Which one?", reasoning_content=f"Perhaps {TAGGED}"), "text", ()),
         (completion("length", content="", reasoning_content=f"Perhaps {TAGGED}"), "truncated", ()),
@@ -78,6 +87,13 @@ def test_what_is_sent():
     assert server.bodies == [
         {"model": "tiny", "messages": [user("Hi ?")], "tools": tools, "seed": 7, "max_tokens": 9}
         | {"temperature": 0.5, "top_k": 4, "top_p": 0.9, "chat_template_kwargs": {"enable_thinking": True}}
+        | {
+            "frequency_penalty": 0,
+            "presence_penalty": 0,
+            "repetition_penalty": 1,
+            "repeat_penalty": 1,
+            "min_p": 0,
+        }
     ]
 
 
@@ -136,7 +152,7 @@ def test_a_hanging_request_is_an_error():
 
 def test_mistakes_in_the_setup_end_the_run_at_once():
     with serving(lambda body: (401, f"Wrong key {KEY[:12]}***")) as server:
-        with pytest.raises(UserError, match=r"HTTP 401\. Check the key in \$OPENAI_API_KEY"):
+        with pytest.raises(UserError, match=r"HTTP 401\. Check the key"):
             ask(server.url)
         with pytest.raises(UserError, match="ends in /v1"):
             ask(server.url.removesuffix("/v1"))
@@ -147,11 +163,11 @@ def test_mistakes_in_the_setup_end_the_run_at_once():
 
 @pytest.mark.parametrize(
     "url",
-    ["", "127.0.0.1:1/v1", "http://127.0.0.1:x", f"http://me:{KEY}@127.0.0.1", f"http://127.0.0.1?k={KEY}"],
+    ["127.0.0.1:1/v1", "http://127.0.0.1:x", f"http://me:{KEY}@127.0.0.1", f"http://127.0.0.1?k={KEY}"],
 )
 def test_bad_urls_are_refused_unquoted(url):
     with pytest.raises(UserError, match="base URL") as error:
-        Endpoint(url, "tiny")
+        ask(url)
     assert KEY not in str(error.value)
 
 
@@ -263,47 +279,119 @@ def test_thought_signatures_go_back_with_their_calls():
 
     messages = [user("Go."), assistant(calls=[CALL]), result("From a log.")]
     with serving(script) as server:
-        policy = EndpointPolicy(Endpoint(server.url, "tiny"), Sampling())
+        policy = EndpointPolicy(ModelSettings("tiny", endpoint=server.url), Sampling())
         for _ in range(3):
             messages += [assistant(calls=policy.act(number_calls(messages)).calls), result("Done.")]
     assert signatures(server.bodies[-1]) == ["skip_thought_signature_validator", "signed at 3", "signed at 5"]
 
 
+def drops_old_turns(sizes):
+    return max(total for start in range(len(sizes)) if (total := sum(sizes[start:])) <= 4096)
+
+
 @pytest.mark.parametrize(
-    ("read", "errors"),
+    ("read", "cuts"),
     [
-        (sum, [False, False, False]),
-        (lambda sizes: min(sum(sizes), 4096), [False, False, True]),
-        (lambda sizes: sum(sizes) if sum(sizes) <= 4096 else 2050, [False, False, True]),
-        (
-            lambda sizes: min(sum(sizes[-5:]), 4096),
-            [False, False, True],
-        ),
+        (sum, False),
+        (lambda sizes: 10, False),
+        (lambda sizes: min(sum(sizes), 4096), True),
+        (lambda sizes: sum(sizes) if sum(sizes) <= 4096 else 2050, True),
+        (drops_old_turns, True),
     ],
-    ids=["reads all", "cuts at the limit", "cuts to half", "drops old turns"],
+    ids=["reads all", "counts nothing", "cuts at the limit", "cuts to half", "drops old turns"],
 )
-def test_a_prompt_that_the_server_cuts_silently_is_an_error(read, errors):
+def test_a_prompt_that_the_server_cuts_silently_is_an_error(read, cuts):
     def script(body):
         return completion(
-            content="Yes.", prompt_tokens=read([len(m["content"].split()) for m in body["messages"]])
+            content="Yes.", prompt_tokens=read([len(m["content"]) // 5 for m in body["messages"]])
         )
 
-    requests = [Request([user("word " * 700)] * turns) for turns in (1, 5, 6)]
+    fitting = [[user("word " * 700)], [user("word " * 700)] * 5, [user("1234 " * 4000)]]
+    too_long = [
+        [user("word " * 700)] * 6,
+        [user("word " * 5000), user("So what now?")],
+        [user("abcdefgh" * 1400)] * 2,
+    ]
     with serving(script) as server:
-        responses = ask(server.url, requests, concurrency=1)
-    assert ["OLLAMA_CONTEXT_LENGTH" in response.error for response in responses] == errors
-    assert [response.action is None for response in responses] == errors
+        responses = ask(server.url, list(map(Request, fitting + too_long)), concurrency=1)
+    errors = [response.action is None and "OLLAMA_CONTEXT_LENGTH" in response.error for response in responses]
+    assert errors == [False] * 3 + [cuts] * 3
 
 
-@pytest.mark.parametrize(("fingerprint", "requests"), [("b9222-9a532ae4b", 1), ("fp_ollama", 2)])
-def test_llama_server_gets_no_filler_as_it_never_cuts_a_prompt(fingerprint, requests):
+@pytest.mark.parametrize(("fingerprint", "requests"), [("b9222-9a532ae4b", 3), ("fp_ollama", 4)])
+def test_a_server_that_reads_all_gets_little_filler_and_llama_server_none(fingerprint, requests):
     def script(body):
-        status, reply = completion(content="Yes.", prompt_tokens=len(body["messages"][0]["content"].split()))
+        tokens = sum(len(message["content"].split()) for message in body["messages"])
+        status, reply = completion(content="Yes.", prompt_tokens=tokens)
         return status, reply | {"system_fingerprint": fingerprint}
 
     with serving(script) as server:
-        [response] = ask(server.url, [Request([user("word " * 2000)])])
-    assert (response.action.text, len(server.bodies)) == ("Yes.", requests)
+        ask(server.url, [Request([user("word " * 2000)])] * 3)
+    assert len(server.bodies) == requests
+
+
+@pytest.mark.parametrize(
+    ("content", "usage", "right"),
+    [
+        ("Let me look that up.", {"completion_tokens": 7}, True),
+        ("Let me look that up.", {"completion_tokens": 31}, False),
+        ("Which?", {"completion_tokens": 90, "completion_tokens_details": {"reasoning_tokens": 85}}, True),
+        ("\u8bf7\u95ee\u662f\u54ea\u4e2a" * 5, {"completion_tokens": 75}, True),
+        ("]", {}, False),
+    ],
+)
+def test_what_is_left_of_a_dropped_call_is_no_right_reply(content, usage, right):
+    with serving(lambda body: (200, completion(content=content)[1] | {"usage": usage})) as server:
+        [response] = ask(server.url, [Request([user("Hello")], [tool("f", "", {})])])
+    assert scoring.is_right(response.action, Gold(())) == right
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "",
+        "Unsupported value: 'reasoning_effort' does not support 'none' with this model.",
+        "[{'loc': ('body', 'reasoning_effort'), 'msg': \"Input should be 'low', 'medium' or 'high'\"}]",
+        "invalid reasoning value: 'none'",
+    ],
+)
+def test_reasoning_is_turned_off_where_the_server_allows_it(refusal):
+    def script(body):
+        effort = body.get("reasoning_effort", "default")
+        return (400, refusal) if refusal and effort == "none" else completion(content=effort)
+
+    with serving(script) as server:
+        assert ask(server.url)[0].action.text == ("default" if refusal else "none")
+
+
+def evaluate(tmp_path, **model):
+    values = {f"model.{key}": value for key, value in model.items()} | {"data.source": write_items(tmp_path)}
+    return main(["--config=eval", f"--workdir={tmp_path / 'run'}", *as_flags(values)])
+
+
+def test_openais_credentials_go_to_no_other_server(tmp_path, monkeypatch):
+    for name in ("ORG_ID", "PROJECT_ID", "ADMIN_KEY"):
+        monkeypatch.setenv(f"OPENAI_{name}", "made-up")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Token: made-up\nauthorization: made-up")
+    with serving(lambda body: completion(content="Why?")) as server:
+        assert evaluate(tmp_path, endpoint=server.url) == 0
+    assert "made-up" not in str(server.headers)
+
+
+def test_only_openais_host_over_https_gets_its_key_by_default():
+    """Nothing is sent."""
+    urls = ["https://api.openai.com/v1", "http://api.openai.com/v1", "https://api.openai.com.example/v1"]
+    assert [keys.key_for(url, "") for url in urls] == [KEY, "", ""]
+
+
+@pytest.mark.parametrize("secret", ["hf_" + "madeUp" * 5, "gsk_" + "madeUp12" * 6, "MADEUP0123456789ABCD"])
+def test_a_key_in_the_wrong_place_is_never_written(tmp_path, capsys, secret):
+    with serving(lambda body: completion(content="Why?")) as server:
+        assert evaluate(tmp_path, endpoint=server.url, api_key_env=secret) == 1
+        assert evaluate(tmp_path, api_key_env=secret) == 1
+        assert evaluate(tmp_path, endpoint=f"{server.url}/{secret}") == 1  # The mock knows no such path.
+    written = [path.read_text() for path in (tmp_path / "run").iterdir()]
+    assert server.bodies and secret not in "".join([*capsys.readouterr(), *written])
 
 
 def test_a_call_that_llama_server_will_not_parse_is_scored_and_another_fault_is_not():
