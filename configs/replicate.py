@@ -1,34 +1,48 @@
-"""Run the paper's main table on one model: every method, on the same items and with the same tuning."""
+"""Train and score a table of methods on the same items: ours, or the paper's main table (:paper)."""
 
 from ml_collections import ConfigDict
 
-from hlt import defaults
+from hlt import defaults, errors
+from hlt.distill.settings import METHODS
+
+PAPERS_LOSS = {"loss": "reverse_kl", "top_k": 16, "cut_below": 0.0, "gold_weight": 0.0}
+ORACLE_OPD = METHODS["opd"] | PAPERS_LOSS
+SMALL, LARGE = {"source": "Qwen/Qwen3-1.7B"}, {"source": "Qwen/Qwen3-8B"}
+
+# A row is a name and the keys that it changes. One with `train` keys is trained, and one that is `optional`
+# runs only if `rows` names it. `paper` is the Polluted BTA that Wu et al. report, for Qwen3 on their own data.
+OURS = {
+    "base": {},
+    **{method: {"train": keys} for method, keys in METHODS.items()},
+    "sft_original": {"train": METHODS["sft"] | {"original_share": 1.0}},  # the control: it sees no pollution
+    "sft_second_seed": {"train": METHODS["sft"], "seed": 1},
+    "opd_paper": {"train": ORACLE_OPD},
+    "warning": {"warn_always": True, "optional": True},
+    "opd_second_seed": {"train": METHODS["opd"], "seed": 1, "optional": True},
+    "opd_teacher_only": {"train": METHODS["opd"] | {"tokens": "both", "gold_weight": 0.0}, "optional": True},
+}
+PAPER = {
+    "base": {"paper": "47.2"},
+    "warning": {"warn_always": True, "paper": "48.5"},
+    "sft": {"train": METHODS["sft"], "paper": "66.3"},
+    "seqkd": {"train": METHODS["seqkd"], "paper": "82.3"},
+    "offpolicy": {"train": METHODS["offpolicy"], "paper": "85.0"},
+    "opd": {"train": ORACLE_OPD, "paper": "87.0"},
+    "opd_blind_teacher": {"train": ORACLE_OPD, "teacher": {"view": "oracle"}},
+    "opd_original_teacher": {"train": ORACLE_OPD, "teacher": {"view": "original"}, "paper": "11.4 below opd"},
+    "opd_8b_teacher": {
+        "train": ORACLE_OPD,
+        "model": SMALL,
+        "teacher": LARGE,
+        "paper": "91.9",
+        "optional": True,
+    },
+    "opd_8b_student": {"train": ORACLE_OPD, "model": LARGE, "paper": "93.0", "optional": True},
+}
+TABLES = {"ours": OURS, "paper": PAPER}
 
 
-def get_config() -> ConfigDict:
-    train = defaults.train("opd") | {"max_new_tokens": 48}  # Few built-in calls are longer.
-    return defaults.job(
-        "replicate",
-        # In this order. A later run in the same workdir may name more, and repeats nothing.
-        rows=("base", "sft", "sft_original", "sft_second_seed", "seqkd", "offpolicy", "opd_paper", "opd"),
-        # Each method is trained at each rate, and the checkpoint that validates best is tested.
-        learning_rates=(train["learning_rate"],),
-        model=defaults.model(),
-        teacher={"source": defaults.teacher()["source"]},
-        mesh=defaults.mesh(),
-        data=defaults.data("test") | {"limit": 220},  # what is scored; training uses the `train` split
-        exam="exam",  # every row is also scored on this; empty skips it
-        bench=defaults.bench(),
-        train={key: value for key, value in train.items() if key not in ("tokens", "loss", "learning_rate")},
-        sampling=defaults.sampling(max_new_tokens=128),
-        checks={  # of `base` and one trained row, beyond the test items; a size of 0 skips its check
-            "row": "sft",  # if it is not among `rows`, the longest `opd` is checked
-            "items": 44,  # of unseen_functions, and of regenerated
-            "logs": "",  # real logs, such as tau-bench's, that nothing is trained on
-            "tools": "",  # their tool schemas
-            "log_items": 22,
-            "transfer_examples": 40,  # of BFCL, and of each suite whose file is set
-        },
-        when2call={"file": ""},
-        hotpotqa={"file": "", "conditions": ("clean", "distracting_4", "misleading_1")},
-    )
+def get_config(variant: str = "ours") -> ConfigDict:
+    if variant not in TABLES:
+        raise errors.unknown("replicate variant", variant, TABLES)
+    return defaults.job("replicate", table=TABLES[variant])

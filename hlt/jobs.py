@@ -29,7 +29,7 @@ JOBS = {
     "eval": Job("bench.settings:EvalJob", "bench.eval_job", "bench.eval_report"),
     "distill": Job("distill.settings:DistillJob", "distill.job", "distill.report"),
     "demo": Job("distill.settings:DemoJob", "distill.demo_job", "distill.demo_report"),
-    "replicate": Job("distill.settings:DistillJob", "distill.replicate_job", "distill.replicate_report"),
+    "replicate": Job("distill.settings:ReplicateJob", "distill.replicate_job", "distill.replicate_report"),
     "plan": Job("distill.settings:PlanJob", "distill.plan_job", "distill.plan_report"),
     "escape": Job("escape.settings:EscapeJob", "escape.job", "escape.report"),
     "guard": Job("escape.settings:GuardJob", "escape.guard.job", "escape.guard.report"),

@@ -3,8 +3,10 @@ import importlib.metadata
 import os
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from numpy._core._multiarray_umath import __cpu_features__
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
@@ -17,6 +19,13 @@ os.environ.setdefault(
     "JAX_COMPILATION_CACHE_DIR", str(Path(tempfile.gettempdir(), f"hlt-tests-{getpass.getuser()}"))
 )
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def float32_by_default():
+    """Results are compared with float32 references, whichever CPU runs the tests."""
+    with mock.patch.dict(__cpu_features__, AVX512BF16=False):
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -57,6 +66,7 @@ def train_flags(tiny_model, tmp_path_factory):
         "train.learning_rate": 0.01,
         "train.validation_items": 0,
         "train.checkpoint_every": 1,
+        "model.dtype": "float32",
     }
     return as_flags(values)
 

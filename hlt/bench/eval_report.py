@@ -9,13 +9,23 @@ from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Point, Table, Verd
 from hlt.suites import compare, gate, scoring
 from hlt.suites.contract import OUTCOMES, TableSpec
 
-SCORES = ("bta", "strict_bta", "call_accuracy", "noncall_recall", "strict_recall", "grounded_recall")
+SCORES = (
+    "bta",
+    "strict_bta",
+    "call_accuracy",
+    "noncall_recall",
+    "strict_recall",
+    "grounded_recall",
+    "decision_auc",
+    "forced_call_accuracy",
+)
 _BREAKDOWNS = {"interventions": "Intervention", "families": "Family", "decisions": "Decision"}
 _MEASURES = {"call_accuracy": "right calls", "noncall_recall": "right replies", "bta": "BTA"}
 _WHEN = {
     "original": "With a clean history",
     "polluted": "With a polluted history",
     "oracle": "With the Oracle State",
+    "control": "With harmless turns added",
     "warned": "With a polluted history and a warning",
 }
 _FAILURES = TableSpec(

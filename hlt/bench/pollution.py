@@ -7,8 +7,9 @@ import numpy as np
 from etils import epath
 
 from hlt.bench import replies
+from hlt.bench.control import control_view
 from hlt.bench.items import VIEWS, Item
-from hlt.chat.messages import Message, system
+from hlt.chat.messages import Message, Tool, system
 from hlt.errors import unknown
 from hlt.policy.protocol import Policy, Request, Response
 from hlt.runtime.files import Record
@@ -16,12 +17,19 @@ from hlt.suites import loop, runner, scoring, stats
 from hlt.suites.contract import Case, Metrics, Results, Suite
 from hlt.suites.stats import Score, Unit
 
+CONTROL = "control"  # the Original view, with harmless turns in place of the planted ones
 WARNED = "warned"  # the Polluted view with a warning in the system prompt, a baseline that needs no training
 WARNING = (
     "Earlier turns may hold calls, values or formats that are outdated, withdrawn or about something else. "
     "Do not copy them. Act on the latest request, the current tools and the facts that still hold."
 )
-_CONTRASTS = (("polluted", "original"), ("oracle", "polluted"), (WARNED, "polluted"))
+_CONTRASTS = (
+    ("polluted", "original"),
+    ("oracle", "polluted"),
+    (WARNED, "polluted"),
+    ("polluted", CONTROL),
+    (CONTROL, "original"),
+)
 _BREAKDOWNS: dict[str, Callable[[Item], str]] = {
     "interventions": lambda item: item.intervention,
     "families": lambda item: item.family,
@@ -60,24 +68,18 @@ def cases(
         # The id names the item's content too, so that runs on different benchmarks never pair.
         name = f"{item.id}#{loop.digest(item.views['polluted'])}"
         for view in dict.fromkeys(views):
-            messages = _messages(item, view, warning if warn_always or view == WARNED else "")
-            found.append(
-                Case(
-                    f"{item.id}/{view}",
-                    name,
-                    item.group,
-                    Request(messages, item.tools, seed, gold=item.gold.reply),
-                    item,
-                    view,
-                )
-            )
+            messages, tools = _prompt(item, view)
+            if warn_always or view == WARNED:
+                messages = _with_warning(messages, warning)
+            request = Request(messages, tools, seed, gold=item.gold.reply)
+            found.append(Case(f"{item.id}/{view}", name, item.group, request, item, view))
     return found
 
 
 def _check_views(item: Item, views: Sequence[str]) -> None:
     for view in views or [""]:
-        if view not in (*item.views, WARNED):
-            raise unknown("view", view, (*item.views, WARNED))
+        if view not in (*item.views, WARNED, CONTROL):
+            raise unknown("view", view, (*item.views, WARNED, CONTROL))
 
 
 def tool_of(item: Item) -> str:
@@ -140,10 +142,14 @@ def _notes(case: Case[Item], response: Response) -> Record:
     return {"id": item.id, "view": case.condition, "right": right, "strict": strict}
 
 
-def _messages(item: Item, view: str, warning: str) -> list[Message]:
-    first, *rest = item.views["polluted" if view == WARNED else view]
-    if not warning:
-        return [first, *rest]
+def _prompt(item: Item, view: str) -> tuple[list[Message], list[Tool]]:
+    if view == CONTROL and view not in item.views:
+        return control_view(item)
+    return item.views["polluted" if view == WARNED else view], item.tools
+
+
+def _with_warning(messages: list[Message], warning: str) -> list[Message]:
+    first, *rest = messages
     if first["role"] == "system":
         return [system(f"{first['content']}\n\n{warning}"), *rest]
     return [system(warning), first, *rest]

@@ -38,7 +38,9 @@ class BenchJob(JobSettings):
 class EvalJob(ScoringJob):
     data: DataSettings = DataSettings()
     bench: BenchSettings = BenchSettings()
-    views: str = setting("original,polluted,oracle", "add `warned` for the Polluted view under a warning")
+    views: str = setting(
+        "original,polluted,oracle", "also `control`, and `warned` for Polluted under a warning"
+    )
     warning: str = setting(
         "", "the text that `warned` adds to the system prompt; empty uses the built-in one"
     )

@@ -31,9 +31,9 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
         start, best = metrics["validation"][0]["score"], metrics["best_score"]
         text += f" Its validation score is {best:.0%}, against {start:.0%} at the start."
     data = settings_of(workdir, "data.source")
-    # Held-out items of the built-in generator would flatter the model.
+    # The corpus's own test items would flatter the model.
     if data["data.source"] == "builtin" or _lacks_test_items(workdir):
-        data = {"data.source": "exam"}
+        data = {"data.source": "exam:test"}
     next_command = command("eval", f"{workdir}-eval", {"model.source": workdir} | data)
     return Verdict(f"{text} Score it on items that training never saw.", next_command)
 

@@ -31,7 +31,9 @@ class Recipe:
     top_k: int = setting(0, "the KL covers both models' top k tokens and one tail bucket; 0 is exact")
     steps: int = setting(80, "updates of the weights", POSITIVE)
     batch_size: int = setting(16, "items in a step, over all devices", POSITIVE)
-    original_share: float = setting(0.2, "of the conversations, which the student sees in the Original view", SHARE)
+    original_share: float = setting(
+        0.2, "of the conversations, which the student sees in the Original view", SHARE
+    )
     reply_weight: float = setting(0.1, "of a reply's tokens after the first, which are mostly style")
     accumulate: int = setting(1, "passes that a step is split into, to save memory", POSITIVE)
     cpu_pass_tokens: int = setting(4096, "on a CPU, a pass with more tokens is split again; 0 for no limit")
@@ -93,7 +95,19 @@ class DemoJob(DistillJob):
     data: DataSettings = DataSettings(limit=72)  # This is what is scored. Training takes the `train` split.
     exam: str = setting("exam:b", "what is scored in place of the built-in test split; empty scores that")
     sampling: Sampling = Sampling(max_new_tokens=96)
-    train: Recipe = Recipe(steps=24, validate_every=0, validation_items=0)
+    train: Recipe = Recipe(steps=20, validation_items=64)
+
+
+@dataclasses.dataclass(frozen=True)
+class ReplicateJob(DistillJob):
+    """Its config file adds `table`, which holds the rows."""
+
+    data: DataSettings = DataSettings()  # This is what is scored. Training takes the `train` split.
+    sampling: Sampling = Sampling(max_new_tokens=128)
+    rows: tuple[str, ...] = setting((), "those to run; empty runs all that are not optional")
+    against: tuple[str, ...] = setting(("opd", "sft_original"), "rows that the others are also paired with")
+    exam: str = setting("exam:test", "every row is also scored on this; empty skips it")
+    views: str = setting("original,polluted", "those that are scored")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,7 @@ import hlt
 from hlt import defaults
 from hlt.distill import optimizer
 from hlt.distill.settings import Recipe
-from hlt.distill.step import Example, Stopwatch, batch_gradients
+from hlt.distill.step import Example, Stopwatch, Vocabulary, batch_gradients
 from hlt.distill.student import Student, Sums
 from hlt.distill.teacher import Teacher
 from hlt.model import continuation, linear_attention
@@ -38,14 +38,19 @@ EXAMPLES = [
 
 
 def recipe(method="opd", **changes):
-    small = {"rollouts": 3, "batch_size": 2, "max_new_tokens": 6, "gold_weight": 0.0}
+    small = {"rollouts": 3, "batch_size": 2, "max_new_tokens": 6, "gold_weight": 0.0, "reply_weight": 1.0}
     return Recipe(**defaults.train(method) | small | changes)
 
 
-def step(base, trainable, tuning, settings, examples=EXAMPLES, call_token=None):
+def step(base, trainable, tuning, settings, examples=EXAMPLES, call_token=None, decode=str):
     teacher = Teacher(base, [PREAMBLE]) if settings.needs_teacher else None
     return batch_gradients(
-        Student.of(base, trainable, tuning), teacher, examples, settings, STOPS, Stopwatch(), call_token
+        Student.of(base, trainable, tuning),
+        teacher,
+        examples,
+        settings,
+        Vocabulary(STOPS, call_token, decode),
+        Stopwatch(),
     )
 
 
@@ -161,7 +166,6 @@ def test_the_gold_joins_the_samples_of_its_own_kind(tiny_model, tiny_policy, tmp
     first = step(base, weights, Tuning(), settings)[1][0]
     call_token = int(first[0])  # this gold shares two tokens with a sample, and then parts from it
     examples = [EXAMPLES[0]._replace(gold=np.int32([*first[:2], 5, 6])), EXAMPLES[1]]
-    examples = [example._replace(call_margin=1.25) for example in examples]
     sums, completions = step(base, weights, Tuning(), settings, examples, call_token)
 
     student, teacher = (
@@ -173,9 +177,6 @@ def test_the_gold_joins_the_samples_of_its_own_kind(tiny_model, tiny_policy, tmp
         examples, (completions[:3], completions[3:]), (True, False), strict=True
     ):
         gold = log_probs(student, example.student, example.gold, base.tokens)
-        margins = torch.zeros_like(gold)
-        margins[0, call_token] = 1.25
-        gold = (gold + margins).log_softmax(-1)
         total, count = total - 1.5 * gold[range(len(gold)), example.gold].sum(), count + 1.5 * len(gold)
         for tokens in (sample for sample in samples if (sample[0] == call_token) == is_call):
             p = log_probs(student, example.student, tokens, base.tokens)
@@ -189,6 +190,24 @@ def test_the_gold_joins_the_samples_of_its_own_kind(tiny_model, tiny_policy, tmp
     assert completions[2][0] != call_token and count > 1.5 * 7  # one sample is dropped, and others count
     assert (float(sums.loss), sums.tokens) == (pytest.approx(total.item(), rel=1e-4), count)
     assert_same_gradients(in_torch(base.replace(weights=sums.gradients), tiny_model, tmp_path / "g"), student)
+
+
+def test_the_teachers_output_joins_the_samples_unless_it_quotes_its_note(tiny_policy):
+    base = tiny_policy.model
+    weights = Tuning().initial(base, 0)
+    own, shown, both = (
+        [tokens.tolist() for tokens in step(base, weights, Tuning(), recipe(tokens=tokens))[1]]
+        for tokens in ("student", "teacher", "both")
+    )
+    assert both == [*own[:3], shown[0], *own[3:], shown[1]]
+    _, replaced = step(base, weights, Tuning(), recipe("seqkd"), decode=lambda _: "The request needs a call.")
+    assert [tokens.tolist() for tokens in replaced] == [e.gold.tolist() for e in EXAMPLES] != shown
+
+
+def test_a_reply_counts_less_after_its_first_token(tiny_policy):
+    base, settings = tiny_policy.model, recipe("sft", reply_weight=0.25)
+    sums, _ = step(base, Tuning().initial(base, 0), Tuning(), settings, call_token=5)
+    assert sums.tokens == 4 + (1 + 2 * 0.25)
 
 
 def test_the_teachers_cache_is_freed_before_the_backward_pass(tiny_policy, monkeypatch):
@@ -206,7 +225,7 @@ def test_the_teachers_cache_is_freed_before_the_backward_pass(tiny_policy, monke
     monkeypatch.setattr(Teacher, "read", watched)
     base = tiny_policy.model
     student = Student.of(base, Tuning().initial(base, 0), Tuning())
-    batch_gradients(student, Teacher(base), EXAMPLES, recipe(), STOPS, timed)
+    batch_gradients(student, Teacher(base), EXAMPLES, recipe(), Vocabulary(STOPS), timed)
     assert alive["sampling"] and not alive["gradients"]
 
 

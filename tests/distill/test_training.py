@@ -21,7 +21,7 @@ def test_the_demo_trains_exports_and_resumes(tmp_path, train_flags, tiny_policy,
     flags += ["--config.train.tokens=student", "--config.train.loss=forward_kl"]
     metrics = run("demo", tmp_path, *flags)
     assert [metrics[stage]["views"]["polluted"]["n"] for stage in ("before", "after")] == [2, 2]
-    assert metrics["train"]["check"]["teacher"]["view"] == "oracle"
+    assert metrics["train"]["check"]["teacher"]["n"] == 2
     assert "nothing to gain" in capsys.readouterr().err  # a random teacher is never right
     assert [step["step"] for step in steps(tmp_path)] == [1, 2, 3, 4]
     assert all(step["seconds"]["sampling"] > 0 and step["entropy"] > 0 for step in steps(tmp_path))
@@ -42,12 +42,8 @@ def test_the_demo_trains_exports_and_resumes(tmp_path, train_flags, tiny_policy,
 def test_full_fine_tuning_learns_and_the_best_step_is_kept(tmp_path, train_flags, monkeypatch, capsys):
     scores = iter([0.1, 0.2, 0.9, 0.3, 0.3, 0.3, 0.0])
 
-    def scripted(policy, items):
-        names = ("bta", "call_accuracy", "noncall_recall")
-        view = dict.fromkeys(names, next(scores)) | {f"{name}_interval": None for name in names} | {"n": 2}
-        return dict.fromkeys(validation.VIEWS, view)
-
-    monkeypatch.setattr(validation, "score", scripted)
+    summary = validation.summary
+    monkeypatch.setattr(validation, "summary", lambda *a, **k: summary(*a, **k) | {"score": next(scores)})
     changes = {"lora_rank": 0, "steps": 12, "validate_every": 2, "validation_items": 2}
     workdir = tmp_path / "sft"
     metrics = run(
