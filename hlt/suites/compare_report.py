@@ -32,11 +32,10 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
     if (lost := max(metrics.get("lost_by_run", [0]))) > compare.MOST_LOST:
         text = f"Do not rely on this: a run left out {lost:.1%} of its items. {text}"
     can_gate = "folders" in metrics and all(score in metrics["scores"] for score in gate.CHECKS.values())
+    if not can_gate:
+        return Verdict(text)
     return Verdict(
-        text,
-        parts.command("compare", workdir, parts.settings_of(workdir, "runs") | {"gate": True})
-        if can_gate
-        else "",
+        text, parts.command("compare", workdir, parts.settings_of(workdir, "runs") | {"gate": True})
     )
 
 

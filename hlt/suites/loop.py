@@ -69,18 +69,10 @@ class Solver:
 NEXT_ACTION = Solver()
 
 
-@dataclasses.dataclass(frozen=True)
-class Prediction:
-    """One line of predictions.jsonl."""
-
-    key: str
-    prompt: str  # the request's digest
-    response: Any  # None if the request was skipped as too long
-    notes: Record  # such as the score, for people who read the file
-
-    def to_record(self) -> Record:
-        fields = self.notes | dataclasses.asdict(self.response) if self.response else {"skipped": True}
-        return {"key": self.key, **fields} | ({"prompt": self.prompt} if self.prompt else {})
+def line_of(key: str, prompt: str, response: Any, notes: Record) -> Record:
+    """One line of predictions.jsonl. `prompt` is the request's digest, and a skipped request has no response."""
+    fields = notes | dataclasses.asdict(response) if response else {"skipped": True}
+    return {"key": key, **fields} | ({"prompt": prompt} if prompt else {})
 
 
 def predict(
@@ -104,8 +96,7 @@ def predict(
     lines = read_lines(path) if path else []
     stored = {line["key"]: line for line in lines}
     prompts = {key: solver.digest(request) for key, request in requests.items()}
-    valid = {key: stored[key] for key in requests if key in stored}
-    valid = {key: line for key, line in valid.items() if line.get("prompt", "") == prompts[key]}
+    valid = {key: line for key, line in stored.items() if line.get("prompt", "") == prompts.get(key)}
     failed = [key for key, line in valid.items() if line.get("error")]
     pending = {key: requests[key] for key in [*(key for key in requests if key not in valid), *failed]}
 
@@ -114,9 +105,7 @@ def predict(
             console.warn(f"{stale} predictions in {path} were made for other prompts, and are made again.")
         with files.appending(path) if path else contextlib.nullcontext(lambda line: None) as append:
             for key, response in _ask(policy, solver, pending, prompts, pairs, set(failed), description):
-                valid[key] = Prediction(
-                    key, prompts[key], response, response and notes(key, response)
-                ).to_record()
+                valid[key] = line_of(key, prompts[key], response, response and notes(key, response))
                 append(valid[key])
 
     missing = {"error": "No prediction is stored for this prompt."}
@@ -156,9 +145,11 @@ def _ask(
         for index, response in solver.solve(policy, [requests[keys[0]] for keys in distinct]):
             yield from ((key, response) for key in distinct[index])
             advance(1)
-            # A prompt that failed before may always fail, so it says nothing about the server.
-            streak = streak + (distinct[index][0] not in failed_before) if response.error else 0
-            if streak == solver.patience > 0:
+            if not response.error:
+                streak = 0
+            elif distinct[index][0] not in failed_before:  # One that failed before may always fail.
+                streak += 1
+            if solver.patience and streak == solver.patience:
                 raise UserError(
                     f"{description} stopped after {streak} failed requests in a row. The last: "
                     f"{response.error} Check the server, then run the same command to resume."

@@ -131,7 +131,7 @@ def record(suite: Suite, cases: Sequence[Case], responses: Responses, folder: ep
     for case in cases:
         response, prompt = responses.get(case.key), suite.solver.digest(case.request)
         notes = suite.notes(case, response) if response else {}
-        lines.append(loop.Prediction(case.key, prompt, response, notes).to_record())
+        lines.append(loop.line_of(case.key, prompt, response, notes))
     files.write_records(folder / loop.PREDICTIONS_FILE, lines)
     evaluation = evaluate(suite, cases, responses)
     compare.write_scores(folder, evaluation.scores)

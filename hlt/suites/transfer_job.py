@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from hlt import common, console, errors
 from hlt.suites import compare, hotpotqa, loop, runner, single_turn, when2call
 
-SUITES = {"bfcl": single_turn, "when2call": when2call, "hotpotqa": hotpotqa}
+SUITES = {"bfcl": single_turn.SUITE, "when2call": when2call.SUITE, "hotpotqa": hotpotqa.SUITE}
 # A prediction is stored with its prompt, so a run may be widened without asking again.
 FREE_KEYS = ("suites", "data.limit", "bfcl", "when2call", "hotpotqa")
 
@@ -21,13 +21,13 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
         console.log(
             f"Not running {' or '.join(left_out)}: set {' and '.join(f'{n}.file' for n in left_out)}."
         )
-    cases = {name: SUITES[name].cases(config) for name in names}  # Every file is checked before a model runs.
+    # Every file is checked before a model runs.
+    cases = {name: read(config) for name in names if (read := SUITES[name].cases)}
     policy, path = common.lazy_policy(config, workdir), workdir / loop.PREDICTIONS_FILE
     results = {}
-    for name in cases:
-        suite = SUITES[name].SUITE
-        responses = runner.predict(suite, policy, cases[name], path, name)
-        results[name] = runner.evaluate(suite, cases[name], responses)
+    for name, own in cases.items():
+        responses = runner.predict(SUITES[name], policy, own, path, name)
+        results[name] = runner.evaluate(SUITES[name], own, responses)
     scores = {f"{name}.{score}": units for name in results for score, units in results[name].scores.items()}
     compare.write_scores(workdir, scores)
     return {name: result.metrics for name, result in results.items()}

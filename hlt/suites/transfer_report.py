@@ -4,7 +4,7 @@ from etils import epath
 
 from hlt.report import parts
 from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Table, Verdict, at, label, percent, point
-from hlt.suites import hotpotqa, single_turn, when2call
+from hlt.suites.transfer_job import SUITES
 
 
 def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
@@ -26,10 +26,7 @@ def headline(metrics: Metrics) -> dict[str, Cell]:
 
 
 def tables(metrics: Metrics) -> list[Table]:
-    suites = {"bfcl": single_turn, "when2call": when2call, "hotpotqa": hotpotqa}
-    return [
-        parts.fill(spec, at(metrics, name)) for name, module in suites.items() for spec in module.SUITE.tables
-    ]
+    return [parts.fill(spec, at(metrics, name)) for name in SUITES for spec in SUITES[name].tables]
 
 
 def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:

@@ -92,7 +92,7 @@ def test_a_loss_in_any_one_check_is_worse_unless_its_margin_allows_it(base, tmp_
 def test_replies_that_say_nothing_or_lie_are_worse(base, tmp_path, reply):
     new = evaluated(tmp_path / "new", {(f"r{n}", view): reply for n in range(56) for view in VIEWS})
     status, result = gated(tmp_path, base, new)
-    assert (status, result["checks"]["polluted_strict_replies"]["verdict"]) == (3, "worse")
+    assert status == 3 and result["checks"]["polluted_strict_replies"]["verdict"] == "worse"
 
 
 @pytest.mark.parametrize("count, side, status", [(7, "new", 3), (7, "base", 3), (1, "new", 0)])
