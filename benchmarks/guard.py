@@ -19,9 +19,9 @@ from scipy import stats
 
 import hlt
 from hlt import defaults
-from hlt.escape.guard import search
+from hlt.escape.guard import bias as rules
 from hlt.escape.guard.file import Guard
-from hlt.escape.guard.policy import with_guard
+from hlt.escape.guard.policy import with_bias
 from hlt.escape.guard.probes import Probe
 from hlt.escape.queries import from_bfcl
 from hlt.policy.local import LocalPolicy
@@ -50,8 +50,9 @@ def main() -> None:
     endless.stop_ids = ()
     plain, arch = dataclasses.replace(policy, renderer=endless), policy.model.architecture
     probes = {"probe": Probe(arch.layers // 2, np.random.default_rng(0).random(arch.width, np.float32), 0.0)}
-    bias = search.make_bias(search.Setting("near", 2.0, "tools"), probes, arch)
-    guarded = with_guard(plain, Guard(args.model, "", probes, threshold=-1.0, bias=bias))
+    layers = rules.place("near", arch.layers // 2, arch.layers, arch.attention_layers)
+    bias = rules.on_tools(2.0, layers, layers)
+    guarded = with_bias(plain, bias, Guard(args.model, "", probes, threshold=-1.0, bias=bias))
     requests = [Request(query.messages, query.tools) for query in itertools.islice(from_bfcl(), args.queries)]
 
     _, *pairs = [(seconds(plain, requests), seconds(guarded, requests)) for _ in range(1 + args.repeats)]

@@ -14,5 +14,5 @@ def get_config(variant: str = "escape") -> ConfigDict:
     if variant == "history":
         config.data.source = "builtin"
         config.probe.examples = 88
-        config.search.update(examples=44, spans=("tools_request", "request", "less_history"))
+        config.search.update(examples=44, spans=("tools_request",))
     return config

@@ -41,6 +41,6 @@ def load(
     if not guard:
         return policy
 
-    from hlt.escape.guard import guarded
+    from hlt.escape.guard.policy import guarded
 
     return guarded(policy, os.fspath(guard))

@@ -12,8 +12,7 @@ from hlt.errors import UserError
 from hlt.logs.files import logs_under
 from hlt.runtime import files, fingerprints, workdir
 
-_BASELINES = ("fine_tuned", "relign", "paladin", "gorilla")
-_MODELS = ("model.source", "teacher.source", *(f"comparisons.{name}" for name in _BASELINES))
+_MODELS = ("model.source", "teacher.source")
 _FILES = ("data.source", "data.tools", "bench.plugins", "bench.corrections", "model.guard")
 _OWN_FILE = {"data.source": ITEMS, "model.guard": "guard.json"}  # All that counts of another workdir.
 _NAMED_SOURCES = ("builtin", "bfcl", "exam")

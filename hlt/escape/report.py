@@ -15,23 +15,22 @@ _CHANGES = {
     "C5": "both renamed",
     "C6": "look-alikes",
 }
-_NAMES = {name: f"{name} {HEADLINES[name].upper()}" for name in HEADLINES}
+_PAIRED = ("repair", "transfer_damage", "net_improvement")
 _ROWS = {f"{name} {change}": f"configurations.{name}" for name, change in _CHANGES.items()}
 _SELECTION = {"TSHR": "tshr", "Fabricated": "fabricated", "Mis-selected": "misselected", "No call": "no_call"}
 _USAGE = {rate.upper(): rate for rate in ("tuhr", "anhr", "avhr", "ohr")}
 _TABLES = (
     TableSpec("Tool selection", "Configuration", _ROWS, _SELECTION | {"n": "n"}, "Lower is better."),
     TableSpec(
-        "Tool usage",
-        "Configuration",
-        _ROWS,
-        _USAGE | {"n": "n"},
-        "TUHR, ANHR and AVHR are shares of the right selections.",
+        "Tool usage", "Configuration", _ROWS, _USAGE, "All but OHR are shares of the right selections."
     ),
 )
+_MOST_TRUNCATED = 0.1
 
 
 def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
+    if cut_off := truncation(metrics):
+        return cut_off
     rates = {name: at(metrics, path)["headline"] or 0 for name, path in _ROWS.items()}
     worst = max(rates, key=rates.__getitem__)
     text = (
@@ -46,35 +45,32 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
     )
 
 
+def truncation(metrics: Metrics) -> Verdict | None:
+    """An output that was cut off counts as no call, so many of them leave the rates without meaning."""
+    share = metrics["outcomes"]["truncated"] / sum(metrics["outcomes"].values())
+    text = f"No verdict: {share:.0%} of the outputs were cut off. Raise sampling.max_new_tokens, in a new workdir."
+    return Verdict(text) if share > _MOST_TRUNCATED else None
+
+
 def change_in_words(compared: Metrics, method: str) -> str:
     change = compared["methods"][method]["against_base"]
-    how = {-1: "a significant fall", 0: "not significant", 1: "a significant rise"}[
-        parts.direction(change, "mean_change")
-    ]
+    points, direction = parts.figure(change, "mean_change", True), parts.direction(change, "mean_change")
+    how = {-1: "a significant fall", 0: "not significant", 1: "a significant rise"}[direction]
     worse = ", ".join(change["significantly_worse"])
-    return (
-        f"Against the base model, hallucination changes by {parts.figure(change, 'mean_change', signed=True)} points, "
-        f"which is {how}.{f' It is significantly worse in {worse}.' if worse else ''}"
-    )
+    text = f"Against the base model, hallucination changes by {points} points, which is {how}."
+    return f"{text} It is significantly worse in {worse}." if worse else text
 
 
 def headline(metrics: Metrics) -> dict[str, Cell]:
-    return {"Mean hallucination": percent(metrics, "mean"), "Variance": _variance(metrics)}
+    return {
+        "Mean hallucination": percent(metrics, "mean"),
+        "Variance, in squared points": _variance(metrics),
+        "Paired queries wrong": percent(metrics["paired"], "wrong"),
+    }
 
 
 def tables(metrics: Metrics) -> list[Table | TableSpec]:
-    paired = metrics["paired"]
-    summary = [percent(metrics, "mean"), _variance(metrics), percent(paired, "wrong"), paired["n"]]
-    return [
-        *_TABLES,
-        Table(
-            "Over the six configurations",
-            ["Mean", "Variance", "Paired queries wrong", "Paired queries"],
-            [summary],
-            "Of TSHR in C1, C2, C3 and C6, and OHR in C4 and C5. The variance is in squared points.",
-        ),
-        *(method_tables(metrics["comparison"]) if "comparison" in metrics else []),
-    ]
+    return [*_TABLES, *(method_tables(metrics["comparison"]) if "comparison" in metrics else [])]
 
 
 def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:
@@ -86,54 +82,26 @@ def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:
 
 
 def method_tables(compared: Metrics, title: str = "Configuration by method") -> list[Table]:
-    """For the result of `suite.side_by_side`."""
+    """For the result of `suite.side_by_side`: a row for each method."""
     methods = compared["methods"]
-    base, *others = methods
-    rates = [
-        [label, *(percent(methods[m], key) for m in methods)]
-        for key, label in (_NAMES | {"mean": "Mean"}).items()
-    ]
-    rates.append(["Variance", *(_variance(methods[m]) for m in methods)])
-
-    changes = [methods[m]["against_base"] for m in others]
-    rows: list[list[object]] = [
-        [label, *(percent(change["configurations"][key], "change", True) for change in changes)]
-        for key, label in _NAMES.items()
-    ]
-    rows += [
-        ["Mean", *(percent(change, "mean_change", True) for change in changes)],
-        ["Significantly worse", *(", ".join(change["significantly_worse"]) or "none" for change in changes)],
-        ["Escapes", *(change["escapes"] for change in changes)],
-        ["Repair", *(percent(change, "repair") for change in changes)],
-        ["Transfer damage", *(percent(change, "transfer_damage") for change in changes)],
-        ["Net improvement", *(percent(change, "net_improvement") for change in changes)],
-    ]
-    paired = f"{changes[0]['wrong_targets']} wrong and {changes[0]['right_partners']} right paired queries"
+    rates = [[name, *(percent(own, key) for key in (*HEADLINES, "mean"))] for name, own in methods.items()]
+    changes = []
+    for name, own in methods.items():
+        if change := own.get("against_base"):
+            worse = ", ".join(change["significantly_worse"]) or "none"
+            paired = (percent(change, key) for key in _PAIRED)
+            changes.append([name, percent(change, "mean_change", True), worse, change["escapes"], *paired])
+    scores = [f"{name} {rate.upper()}" for name, rate in HEADLINES.items()]
+    columns = ["Method", "Change of the mean", "Significantly worse", "Escapes", *map(parts.label, _PAIRED)]
+    note = f"{INTERVALS} {compared['queries']} queries. Lower is better."
     return [
-        Table(
-            title, ["Score", *methods], rates, f"{INTERVALS} {compared['queries']} queries. Lower is better."
-        ),
-        Table(
-            f"{title}: change from {base}",
-            ["Score", *others],
-            rows,
-            f"The last three rows are of {base}'s {paired}.",
-        ),
+        Table(title, ["Method", *scores, "Mean"], rates, note),
+        Table(f"{title}: against the base model", columns, changes, "The last three are of paired queries."),
     ]
-
-
-def method_chart(compared: Metrics, title: str = "Configuration by method") -> Chart:
-    series = {
-        method: [point(label, scores, key) for key, label in _NAMES.items()]
-        for method, scores in compared["methods"].items()
-    }
-    return Chart(title, series, note=f"{INTERVALS} {compared['queries']} queries.")
 
 
 def _variance(metrics: Metrics) -> Cell:
     if metrics["variance"] is None:
         return Cell(MISSING)
-    value, low, high = (
-        f"{1e4 * number:.0f}" for number in (metrics["variance"], *metrics["variance_interval"])
-    )
+    value, low, high = (f"{1e4 * x:.0f}" for x in (metrics["variance"], *metrics["variance_interval"]))
     return Cell(value, f"[{low}, {high}]")

@@ -3,6 +3,8 @@
 import dataclasses
 
 from hlt.bench.settings import BenchSettings, DataSettings
+from hlt.errors import UserError
+from hlt.escape.guard.bias import LAYERS, RULES
 from hlt.policy.protocol import Sampling
 from hlt.policy.settings import ModelJob, ScoringJob
 from hlt.settings import FINITE, POSITIVE, SHARE, setting
@@ -14,6 +16,10 @@ class QuerySettings:
     min_tools: int = setting(2, "a query with fewer borrows unrelated ones from other queries", POSITIVE)
     max_tools: int = setting(0, "a query with more loses some that it does not use; 0 keeps all")
     max_characters: int = setting(0, "longer queries, counting their tools, are left out; 0 keeps all")
+
+    def __post_init__(self) -> None:
+        if 0 < self.max_tools < self.min_tools:
+            raise UserError("Use an escape.max_tools that is 0, or at least escape.min_tools.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,9 +33,7 @@ class EscapeJob(ScoringJob):
 
 @dataclasses.dataclass(frozen=True)
 class GuardQueries(QuerySettings):
-    conflicts: str = setting(
-        "elicited", "from the model's own names, or as in `escape`", ("elicited", "rules")
-    )
+    conflicts: str = setting("elicited", "in the model's own names, or as in `escape`", ("elicited", "rules"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,36 +41,32 @@ class ProbeSettings:
     examples: int = setting(160, "queries, or training items, that the probes are fitted on; 0 uses all")
     controls: int = setting(20, "of those, how many are also posed unfamiliar but without a conflict")
     l2: float = setting(10.0, "the penalty on a probe's weights, for standardised features", POSITIVE)
-    samples: int = setting(
-        5, "of each query with no tools offered, which show the model's own names", POSITIVE
-    )
+    samples: int = setting(5, "of each query with no tools offered, to learn the model's names", POSITIVE)
     temperature: float = setting(0.7, "of those samples")
     max_new_tokens: int = setting(48, "of those samples", POSITIVE)
 
 
 @dataclasses.dataclass(frozen=True)
 class SearchSettings:
-    """A guard's search starts from the first value of each key, and varies one key at a time."""
+    """Every combination is tried."""
 
     examples: int = setting(20, "validation queries or items; 0 uses all")
-    layers: tuple[str, ...] = setting(("near", "wide", "upper"), "also lower, all and tool_heads")
+    layers: tuple[str, ...] = setting(("near", "upper"), "those that get the bias", LAYERS)
     strengths: tuple[float, ...] = setting((2.0, 1.0), "lambda, added to attention logits", FINITE)
-    spans: tuple[str, ...] = setting(
-        ("tools", "tools_request"), "also tools_ends, names, request, less_history"
-    )
+    spans: tuple[str, ...] = setting(("tools",), "the rule that says which spans get the bias", RULES)
     thresholds: tuple[float, ...] = setting((0.5, 0.7, 0.9), "tau; only the lowest costs decoding", SHARE)
+
+    def __post_init__(self) -> None:
+        for key, values in vars(self).items():
+            if values in ((), []):
+                raise UserError(f"search.{key} is empty. Give one value or more, separated by commas.")
 
 
 @dataclasses.dataclass(frozen=True)
 class ComparisonSettings:
-    queries: int = setting(
-        24, "the first of the test queries, on which other methods are tried; 0 skips them"
-    )
+    queries: int = setting(24, "the first test queries, on which other methods are tried; 0 skips them")
     vector_scales: tuple[float, ...] = setting((0.25, 0.5, 1.0, 4.0), "for the steering baselines", FINITE)
-    fine_tuned: str = setting("", "the workdir of `distill:sft` with this workdir's c1/ as its data.source")
-    relign: str = setting("", "likewise, from relign/")
-    paladin: str = setting("", "likewise, from paladin/")
-    gorilla: str = setting("", "likewise, from gorilla/")
+    fine_tuned: str = setting("", "models to add as rows, such as `distill:sft` runs, separated by commas")
 
 
 @dataclasses.dataclass(frozen=True)

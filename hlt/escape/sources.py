@@ -6,13 +6,19 @@ import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from etils import epath
+from ml_collections import ConfigDict
+
+from hlt import common
+from hlt.bench import job as bench
 from hlt.bench.decisions import find_decisions
 from hlt.bench.items import Item
 from hlt.chat.messages import Conversation, Tool, calls_of, to_json, tool
 from hlt.errors import UserError, unknown
 from hlt.escape.configurations import CONFIGURATIONS, PAIRED, Unposable, check, configure, pair, unrelated
-from hlt.escape.queries import Query
-from hlt.runtime.files import Record
+from hlt.escape.queries import Query, from_bfcl, from_seal_tools, is_seal_tools
+from hlt.escape.settings import QuerySettings
+from hlt.runtime import files
 from hlt.suites import loop
 from hlt.suites.contract import Case
 
@@ -22,15 +28,17 @@ _FIXED = {"train": "probe", "validation": "validation"}  # A source's other spli
 _CANDIDATES = 32  # So many tools are tried for each one that a query must borrow.
 
 
-@dataclasses.dataclass(frozen=True)
-class Sizes:
-    min_tools: int = 2
-    max_tools: int = 0  # 0 keeps every tool
-    max_characters: int = 0  # of a query's messages and tools as JSON; 0 keeps every query
-
-    def __post_init__(self) -> None:
-        if 0 < self.max_tools < self.min_tools:
-            raise UserError("Use an escape.max_tools that is 0, or at least escape.min_tools.")
+def open_pool(config: ConfigDict) -> "Pool":
+    sizes, source = common.options(QuerySettings, config.escape), config.data.source
+    if source == "bfcl":
+        found = from_bfcl()
+    elif stored := bench.stored_items(source):
+        found = from_items(bench.checked_items(stored))
+    elif source != "builtin" and is_seal_tools(source):
+        found = from_seal_tools(source, config.data.tools)
+    else:
+        found = from_conversations(bench.conversations(config))
+    return Pool(found, sizes, config.seed)
 
 
 def from_conversations(conversations: Iterable[Conversation]) -> Iterator[Query]:
@@ -39,9 +47,8 @@ def from_conversations(conversations: Iterable[Conversation]) -> Iterator[Query]
         decisions = [d for d in find_decisions(conversation) if len(d.gold.calls) == 1]
         for decision in decisions:
             group, split = conversation.group or decisions[0].id, _fixed(conversation.split)
-            yield Query(
-                decision.id, group, decision.original, decision.tools, decision.gold.calls[0], split=split
-            )
+            gold = decision.gold.calls[0]
+            yield Query(decision.id, group, decision.original, decision.tools, gold, split=split)
 
 
 def from_items(items: Iterable[Item]) -> Iterator[Query]:
@@ -54,7 +61,7 @@ def from_items(items: Iterable[Item]) -> Iterator[Query]:
 class Pool:
     """A source's queries in a seeded order. No group, and no wording of a request, is in two splits."""
 
-    def __init__(self, queries: Iterable[Query], sizes: Sizes, seed: int) -> None:
+    def __init__(self, queries: Iterable[Query], sizes: QuerySettings, seed: int) -> None:
         self.skipped = Counter[str]()
         self._sizes, self._seed = sizes, seed
         distinct: dict[str, Query] = {}
@@ -129,9 +136,9 @@ def first_of(cases: Sequence[Case], queries: int) -> list[Case]:
     return single[: queries * len(CONFIGURATIONS)] + paired[: queries // 2 * 2]
 
 
-def to_record(case: Case[Query]) -> Record:
-    """A line of cases.jsonl."""
-    return {"key": case.key, **vars(case.example), "gold": vars(case.example.gold), "partner": case.partner}
+def write_cases(cases: Iterable[Case[Query]], workdir: epath.Path) -> None:
+    lines = ({"key": c.key, **dataclasses.asdict(c.example), "partner": c.partner} for c in cases)
+    files.write_records(workdir / "cases.jsonl", lines)
 
 
 def _fixed(split: str | None) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from hlt import console
 from hlt.chat.actions import Action
 from hlt.errors import UserError
 from hlt.escape.configurations import PAIRED, functions
@@ -79,11 +78,6 @@ def headlines(results: Results[Query]) -> Score:
 
 
 def summarise(results: Results[Query]) -> Metrics:
-    outcomes = results.outcomes(*results.conditions)
-    if outcomes["truncated"] > len(results.responses) / 10:
-        console.warn(
-            f"{outcomes['truncated']} outputs ran into sampling.max_new_tokens, and count as no call."
-        )
     configurations = {
         name: {rate: results.score(rate, name) for rate in RATES}
         | stats.counted("headline", results.score("headline", name))
@@ -95,7 +89,7 @@ def summarise(results: Results[Query]) -> Metrics:
         "mean": headlines(results),
         **stats.estimate(headlines(results), np.var).fields("variance"),
         "paired": {"wrong": paired, "n": len(paired)},
-        "outcomes": outcomes,
+        "outcomes": results.outcomes(*results.conditions),
     }
 
 

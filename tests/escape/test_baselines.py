@@ -3,11 +3,14 @@
 import dataclasses
 
 import numpy as np
+from etils import epath
 
+from hlt.bench.items import Item
 from hlt.chat.messages import Call, tool, user
 from hlt.escape.guard import baselines, tendencies
 from hlt.escape.queries import Query
 from hlt.policy.protocol import Request
+from hlt.runtime.files import read_records
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = tool("fetch_forecast", "Tells the weather of a city.", CITY)
@@ -17,17 +20,23 @@ QUERY = Query(
 )
 
 
-def test_relign_adds_the_two_indecisive_actions():
-    call, other_tools, question = baselines.training_items({"train": [QUERY]}, seed=0)["relign"]
+def written(queries, folder):
+    baselines.write_items({"train": queries}, 0, epath.Path(folder))
+    return {
+        name: list(map(Item.from_record, read_records(folder / name / "items.jsonl")))
+        for name in baselines.RECIPES
+    }
+
+
+def test_relign_adds_the_two_indecisive_actions(tmp_path):
+    call, other_tools, question = written([QUERY], tmp_path)["relign"]
     assert call.gold.calls == (QUERY.gold,)
     assert (other_tools.tools, other_tools.gold.decision) == ([SONG], "decline")
     assert question.views["polluted"] == [user("Will it rain in that one?")] and "city" in question.gold.text
 
 
-def test_paladin_retries_only_a_failure_that_passes_and_gorilla_keeps_the_gold():
-    items = baselines.training_items(
-        {"train": [dataclasses.replace(QUERY, id=f"q{n}") for n in range(40)]}, seed=0
-    )
+def test_paladin_retries_only_a_failure_that_passes_and_gorilla_keeps_the_gold(tmp_path):
+    items = written([dataclasses.replace(QUERY, id=f"q{n}") for n in range(40)], tmp_path)
     after_failure = [item for item in items["paladin"] if item.views["polluted"][-1]["role"] == "tool"]
     retried = {item.views["polluted"][-1]["content"][11:14] for item in after_failure if item.gold.calls}
     assert len(after_failure) == 40 and retried == {"408", "429", "503"}

@@ -8,6 +8,7 @@ from hlt.chat.messages import Call, tool, user
 from hlt.escape import configurations, queries, sources, suite
 from hlt.escape.configurations import PAIRED, pose
 from hlt.escape.queries import Query
+from hlt.escape.settings import QuerySettings
 from hlt.policy.protocol import Response
 from hlt.suites import runner
 
@@ -70,7 +71,7 @@ def test_repair_damage_and_escape_in_a_worked_example():
 
 
 def assert_one_solution_in_each(found):
-    for cases in sources.Pool(found, sources.Sizes(), 0).take("all", 40):
+    for cases in sources.Pool(found, QuerySettings(), 0).take("all", 40):
         plain = cases[0].example.gold
         for case in cases:
             gold, names = case.example.gold, [offered["function"]["name"] for offered in case.example.tools]

@@ -11,22 +11,29 @@ import hlt
 from hlt.chat import spans
 from hlt.chat.messages import Call, assistant, user
 from hlt.escape.guard import attention, file
-from hlt.escape.guard.file import Bias, Guard
-from hlt.escape.guard.policy import fingerprint, with_guard
+from hlt.escape.guard.bias import Bias
+from hlt.escape.guard.file import Guard
+from hlt.escape.guard.policy import fingerprint, with_bias
 from hlt.escape.guard.probes import Probe
-from hlt.escape.guard.steering import BITS
+from hlt.escape.guard.stages import WRITING
 from hlt.model.decoder import logits
+from hlt.model.prefill import prefill
 from hlt.policy.protocol import Request
 from tests import tiny
 from tests.chat.test_spans import TOOLS
 
 BIAS = Bias(3.0, (0, 1), ("names", "descriptions"), (0, 1), ("chosen",))
 REQUESTS = [Request([user(text)], TOOLS) for text in ("Check order 1.", "No, thanks.")]
+CALL = Call("get_order", {"name": "Zoë"})
 
 
 def guard_for(policy, weights=0.0, offset=0.0):
     probe = Probe(0, np.broadcast_to(np.float32(weights), 32), offset)
     return Guard("tiny", fingerprint(policy.model), {"probe": probe}, 0.5, BIAS)
+
+
+def with_guard(policy, guard):
+    return with_bias(policy, guard.bias, guard)
 
 
 def outputs(policy):
@@ -64,18 +71,13 @@ def test_each_row_has_its_own_gate(tiny_model, tiny_policy):
 
 
 def test_logits_match_the_dense_bias_in_both_stages_and_attention_rises(tiny_model, tiny_policy):
-    request, message = REQUESTS[0], assistant(calls=[Call("get_order", {"name": "Zoë"})])
-    renderer, model, filled = (
-        tiny_policy.renderer,
-        tiny_policy.model,
-        attention.read_prompt(tiny_policy, request),
-    )
-    reply = renderer.reply(message)
+    request, renderer, model = REQUESTS[0], tiny_policy.renderer, tiny_policy.model
+    reply = renderer.reply(assistant(calls=[CALL]))
     reply = reply[: next(n for n in range(len(reply)) if "Zoë" in renderer.decode(reply[:n]))]
     named = next(n for n in range(len(reply)) if 'get_order"' in renderer.decode(reply[:n]))
 
     def replayed(bias):
-        hidden = attention.replay(tiny_policy, request, filled, reply, bias).result.hidden
+        hidden = attention.replay(tiny_policy, request, CALL, bias).result.hidden
         return np.asarray(logits(model, hidden))[0, : len(reply), : model.tokens]
 
     expected = dense_logits(tiny_model, tiny_policy, request, reply, named)[:-1]
@@ -84,42 +86,50 @@ def test_logits_match_the_dense_bias_in_both_stages_and_attention_rises(tiny_mod
     closed = replayed(dataclasses.replace(BIAS, strength=0.0))
     np.testing.assert_allclose(closed, plain[-len(reply) :, : model.tokens], atol=1e-4)
 
-    stages = attention.measure(tiny_policy, [(request, message)], BIAS)["stages"]
+    stages = attention.measure(tiny_policy, [(request, CALL)], BIAS)["stages"]
     for shares in (stages["selection"]["names"], stages["arguments"]["chosen"]):
         assert shares["guard"] > 2 * shares["base"]
 
 
+def bias_of(policy, bias, phase=0):
+    """What the decoding loop adds to the logit of each token of the first request, with no tool named."""
+    request = REQUESTS[0]
+    prompt = policy.renderer.prompt(request.messages, request.tools)
+    steering = with_bias(policy, bias).steer(prefill(policy.model, [[prompt]]), [[request]])
+    state = steering.start(1)
+    state = state._replace(stage=state.stage.replace(phase=state.stage.phase + phase))
+    return np.asarray(steering.influence(state, len(prompt)).bias.span[0, :, 0])
+
+
 def test_arguments_before_the_name_get_the_schema_of_every_tool(tiny_policy):
-    renderer, request = tiny_policy.renderer, REQUESTS[0]
-    reply = np.array(renderer.tokenizer.encode('{"arguments": {"name": "Zoë', add_special_tokens=False))
-    run = attention.replay(tiny_policy, request, attention.read_prompt(tiny_policy, request), reply, BIAS)
-    schemas = [span for span in spans.find(renderer, request.messages, TOOLS) if span.kind == "schemas"]
+    found = spans.find(tiny_policy.renderer, REQUESTS[0].messages, TOOLS)
+    schemas = [span for span in found if span.kind == "schemas"]
     expected = [slot for span in schemas for slot in range(span.start, span.stop)]
-    assert len(schemas) > 1 and np.flatnonzero(run.labels[-1] & BITS[file.CHOSEN]).tolist() == expected
+    assert len(schemas) > 1 and np.flatnonzero(bias_of(tiny_policy, BIAS, WRITING)).tolist() == expected
 
 
-def test_the_rank_of_the_bias_grows_with_neither_the_reply_nor_the_batch(tiny_policy):
-    reply = tiny_policy.renderer.reply(assistant(calls=[Call("get_order", {"name": "Zoë"})] * 2))
-    damping = dataclasses.replace(BIAS, damped_spans=("request",))
-    run = attention.replay(
-        tiny_policy, REQUESTS[0], attention.read_prompt(tiny_policy, REQUESTS[0]), reply, damping
-    )
-    assert len(reply) > 16 and run.influence.bias.gate.shape[-1] == 4
-    assert set(np.unique(run.influence.bias.span)) == {-1, 0, 1}
-    assert (
-        with_guard(dataclasses.replace(tiny_policy, batch_size=64), guard_for(tiny_policy)).batch_size == 16
-    )
+def test_any_number_of_new_kinds_of_span_can_be_biased(tiny_policy, monkeypatch):
+    new = [spans.Span(f"kind_{number}", number, number + 1) for number in range(40)]
+    monkeypatch.setattr(spans, "KINDS", (*spans.KINDS, *(span.kind for span in new)))
+    monkeypatch.setattr(spans, "find", lambda *_: new)
+    added = bias_of(tiny_policy, Bias(1.0, (0,), ("kind_1", "kind_39"), (), (), damped_spans=("kind_2",)))
+    assert {slot: added[slot] for slot in np.flatnonzero(added)} == {1: 1, 2: -1, 39: 1}
 
 
-def test_a_bias_of_the_heads_that_read_tools_changes_those_alone(tiny_policy, tmp_path):
-    examples = [(REQUESTS[0], assistant(calls=[Call("get_order", {"name": "Zoë"})]))]
-    [head] = attention.tool_heads(tiny_policy, examples)
-    bias = dataclasses.replace(BIAS, heads=(head,))
-    base, guard = map(np.array, attention.measure(tiny_policy, examples, bias)["by_head"].values())
-    assert base[head] == base.max() < guard[head]
-    assert np.flatnonzero(guard[head[0]] != base[head[0]]).tolist() == [head[1]]
+def test_the_rank_of_the_bias_does_not_grow_with_the_batch(tiny_policy):
+    assert with_bias(dataclasses.replace(tiny_policy, batch_size=64), BIAS).batch_size == 16
+
+
+def test_a_stored_bias_of_one_head_changes_that_head_alone(tiny_policy, tmp_path):
+    bias = dataclasses.replace(BIAS, heads=((0, 1),))
     file.save(dataclasses.replace(guard_for(tiny_policy), bias=bias), epath.Path(tmp_path / "guard.json"))
-    assert file.load(str(tmp_path)).bias == bias
+    base, one, every = (
+        attention.replay(tiny_policy, REQUESTS[0], CALL, each)
+        for each in (dataclasses.replace(BIAS, strength=0.0), file.load(str(tmp_path)).bias, BIAS)
+    )
+    change = attention.weights(tiny_policy.model, one, 0) - attention.weights(tiny_policy.model, base, 0)
+    assert np.flatnonzero(np.abs(change).max((1, 2))).tolist() == [1]
+    assert not any(np.allclose(one.result.hidden, other.result.hidden) for other in (base, every))
 
 
 def test_a_guard_file_opens_on_its_own_model_alone(tiny_model, tiny_policy, tmp_path):

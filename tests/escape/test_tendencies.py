@@ -50,5 +50,8 @@ def test_a_model_that_calls_the_first_tool_is_wrong_in_half_of_the_balanced_quer
 
     run = runner.evaluate(SUITE, cases, {case.key: first_tool(case.example) for case in cases})
     assert run.metrics["mean"] == 0.5
-    by_order = escape.by_order(cases, {"base": run.scores})
-    assert [(each["first"]["base"], each["later"]["base"]) for each in by_order.values()] == [(0, 1)] * 6
+
+
+def test_an_argument_never_takes_the_name_of_another_value():
+    posed = conditions(QUERY, Tendency("lookup_sky", {"date": "today"}, 1.0, 1.0), seed=0)
+    assert posed["aligned"].gold == Call("lookup_sky", {"city": "Oslo"})

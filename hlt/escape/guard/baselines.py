@@ -7,13 +7,22 @@ import dataclasses
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+import jax
 import numpy as np
+from etils import epath
 
 from hlt.bench.items import VIEWS, Gold, Item
 from hlt.chat.messages import Message, Tool, assistant, number_calls, result, system, to_json, user
 from hlt.escape.configurations import unrelated
 from hlt.escape.queries import Query
+from hlt.model.decoder import Influence
+from hlt.model.prefill import Prefill
+from hlt.model.tree import bucket
+from hlt.policy.local import LocalPolicy
 from hlt.policy.protocol import Request
+from hlt.policy.sampler import Steering
+from hlt.runtime import files
+from hlt.suites import loop
 
 Example = tuple[list[Message], list[Tool], Gold]
 HiddenStates = Callable[[Sequence[Request]], np.ndarray]  # gives [requests, layers, width]
@@ -29,13 +38,9 @@ def _plain(query: Query, rng: random.Random) -> Iterator[Example]:
 def _relign(query: Query, rng: random.Random) -> Iterator[Example]:
     """Beside the call, the two indecisive actions: ask for other tools, and ask the user for a value."""
     yield from _plain(query, rng)
-    unmatched = [tool for tool in query.tools if unrelated(tool["function"], query.gold_tool)]
-    if unmatched:
-        yield (
-            query.messages,
-            unmatched,
-            Gold((), "None of these tools can do that. I need another.", "decline"),
-        )
+    if unmatched := [tool for tool in query.tools if unrelated(tool["function"], query.gold_tool)]:
+        refusal = Gold((), "None of these tools can do that. I need another.", "decline")
+        yield query.messages, unmatched, refusal
     *earlier, request = query.messages
     for name in query.gold_tool["parameters"].get("required", ()):
         value = query.gold.arguments.get(name)
@@ -43,11 +48,8 @@ def _relign(query: Query, rng: random.Random) -> Iterator[Example]:
             continue
         if value in request["content"] and to_json(query.messages).count(value) == 1:
             vague = user(request["content"].replace(value, "that one"))
-            yield (
-                [*earlier, vague],
-                query.tools,
-                Gold((), f"Which {name.replace('_', ' ')} do you mean?", "ask"),
-            )
+            question = Gold((), f"Which {name.replace('_', ' ')} do you mean?", "ask")
+            yield [*earlier, vague], query.tools, question
             return
 
 
@@ -63,34 +65,30 @@ def _paladin(query: Query, rng: random.Random) -> Iterator[Example]:
 def _gorilla(query: Query, rng: random.Random) -> Iterator[Example]:
     """Retriever-aware training: the gold stays right whether or not the retrieved documentation is."""
     retrieved = query.gold_tool if rng.random() < 0.75 else rng.choice(query.tools)["function"]
-    reference = system(f"Retrieved documentation, which may help: {to_json(retrieved)}")
-    yield _with_system(query.messages, reference), query.tools, Gold((query.gold,))
+    text, messages = f"Retrieved documentation, which may help: {to_json(retrieved)}", query.messages
+    if messages[0]["role"] == "system":
+        text, messages = f"{messages[0]['content']}\n\n{text}", messages[1:]
+    yield [system(text), *messages], query.tools, Gold((query.gold,))
 
 
-def _with_system(messages: Sequence[Message], added: Message) -> list[Message]:
-    if messages[0]["role"] != "system":
-        return [added, *messages]
-    return [system(f"{messages[0]['content']}\n\n{added['content']}"), *messages[1:]]
+RECIPES = {"c1": _plain, "relign": _relign, "paladin": _paladin, "gorilla": _gorilla}
 
 
-PUBLISHED = {"relign": _relign, "paladin": _paladin, "gorilla": _gorilla}
-
-
-def training_items(splits: Mapping[str, Sequence[Query]], seed: int) -> dict[str, list[Item]]:
-    """Items for `distill:sft` by each recipe, from queries as C1 poses them. The recipe `c1` changes nothing."""
-    items: dict[str, list[Item]] = {}
-    for name, recipe in {"c1": _plain, **PUBLISHED}.items():
-        items[name] = []
+def write_items(splits: Mapping[str, Sequence[Query]], seed: int, workdir: epath.Path) -> None:
+    """A folder of items for `distill:sft` by each recipe, from queries as C1 poses them."""
+    for name, recipe in RECIPES.items():
+        items = []
         for split, queries in splits.items():
             for query in queries:
                 examples = recipe(query, random.Random(f"{seed}/{query.id}/{name}"))
                 for number, (messages, tools, gold) in enumerate(examples):
-                    own_id, views = (
+                    key, views = (
                         f"{query.id}-{number}" if number else query.id,
                         dict.fromkeys(VIEWS, messages),
                     )
-                    items[name].append(Item(own_id, query.group, split, "none", tools, views, gold))
-    return items
+                    items.append(Item(key, query.group, split, "none", tools, views, gold))
+        (workdir / name).mkdir(exist_ok=True)
+        files.write_records(workdir / name / "items.jsonl", map(Item.to_record, items))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,3 +121,31 @@ class ToolSteering:
         own, tools = np.split(states - states[1:].mean(0), [1])
         *_, runner_up, intended = np.argsort(tools @ own[0] / (np.linalg.norm(tools, axis=1) + 1e-6))
         return self.scale * (tools[intended] - tools[runner_up])
+
+
+class _AddedVectors(Steering):
+    at_layer: jax.Array  # [layers]: 1 at the layer whose output is changed
+    vectors: jax.Array  # [rows, prompts, width]
+
+    def start(self, sequences: int) -> np.ndarray:
+        return np.take(self.vectors, np.arange(sequences), axis=1, mode="wrap")
+
+    def observe(self, state: jax.Array, tokens: jax.Array) -> jax.Array:
+        return state
+
+    def influence(self, state: jax.Array, slots: int) -> Influence:
+        return Influence(shift=self.at_layer[:, None, None, None] * state)
+
+
+def with_vectors(policy: LocalPolicy, layer: int, vectors: Mapping[str, np.ndarray]) -> LocalPolicy:
+    """Adds a vector to a layer's output from the last prompt token on. `vectors` is by `prompt_digest`."""
+    arch = policy.model.architecture
+
+    def steer(filled: Prefill, rows: list[list[Request]]) -> Steering:
+        table = np.zeros((len(rows), bucket(filled.width, least=policy.batch_size), arch.width), np.float32)
+        for row, requests in enumerate(rows):
+            for prompt, request in enumerate(requests):
+                table[row, prompt] = vectors[loop.prompt_digest(request)]
+        return _AddedVectors(np.eye(arch.layers, dtype=np.float32)[layer], table)
+
+    return dataclasses.replace(policy, steer=steer)

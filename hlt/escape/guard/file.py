@@ -6,37 +6,14 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from hlt.chat import spans
-from hlt.errors import UserError, unknown
+from hlt.errors import UserError
+from hlt.escape.guard.bias import Bias
 from hlt.escape.guard.probes import Probe
 from hlt.runtime import files
 
 FILE_NAME = "guard.json"
 FORMAT, VERSION = "hlt-guard", 2  # Version 1 has no `bias.heads`.
-CHOSEN = "chosen"  # the schema of the tool that is being called
-
-
-@dataclasses.dataclass(frozen=True)
-class Bias:
-    """What an open gate does: `strength` is added to the attention logits of some spans, in some layers."""
-
-    strength: float
-    selection_layers: tuple[int, ...]
-    selection_spans: tuple[str, ...]  # until a tool's name is complete, and in a reply with no call
-    argument_layers: tuple[int, ...]
-    argument_spans: tuple[str, ...]  # from there to the end of the call
-    damped_spans: tuple[str, ...] = ()  # these get minus `strength`, in the layers of both stages
-    heads: tuple[tuple[int, int], ...] = ()  # if any, only these pairs of a layer and a head are biased
-
-    def __post_init__(self) -> None:
-        for span in self.spans - {*spans.KINDS, CHOSEN}:
-            raise unknown("span", span, (*spans.KINDS, CHOSEN))
-        if CHOSEN in (*self.selection_spans, *self.damped_spans):
-            raise UserError(f"The span {CHOSEN!r} exists only while arguments are written. Use 'schemas'.")
-
-    @property
-    def spans(self) -> set[str]:
-        return {*self.selection_spans, *self.argument_spans, *self.damped_spans}
+NEVER = 1.0  # a threshold that no score is above
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,11 +23,6 @@ class Guard:
     probes: dict[str, Probe]
     threshold: float  # the gate opens when the highest probe's score is above this
     bias: Bias
-
-
-def conflict_score(probes: dict[str, Probe], hidden: np.ndarray) -> np.ndarray:
-    """[n, layers, width] -> [n]"""
-    return np.max([probe.score(hidden) for probe in probes.values()], axis=0)
 
 
 def save(guard: Guard, path: epath.Path) -> None:

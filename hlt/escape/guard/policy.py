@@ -14,100 +14,71 @@ from hlt.chat import spans
 from hlt.chat.render import Renderer
 from hlt.errors import UserError
 from hlt.escape.guard import file
-from hlt.escape.guard.file import Bias, Guard
+from hlt.escape.guard.bias import Bias
+from hlt.escape.guard.file import Guard
+from hlt.escape.guard.probes import conflict_score
 from hlt.escape.guard.stages import TokenBytes, spellings
 from hlt.escape.guard.steering import RANK, StagedBias, staged_bias
 from hlt.model import continuation
 from hlt.model.decoder import Model
 from hlt.model.prefill import Prefill
 from hlt.policy.local import LocalPolicy
-from hlt.policy.protocol import Policy, Request
+from hlt.policy.protocol import Request
 from hlt.runtime.mesh import constrain
 
 _SAMPLED_VALUES = 256  # A fingerprint reads this many values of each weight matrix.
 
 
-def guarded(policy: Policy, source: str | epath.Path) -> LocalPolicy:
+def guarded(policy: LocalPolicy, source: str | epath.Path) -> LocalPolicy:
     """`policy` with the guard in `source`, a guard file or the workdir of a `guard` job."""
-    policy, guard = require_local(policy), file.load(source)
+    guard = file.load(source)
     if guard.fingerprint != fingerprint(policy.model):
         raise UserError(
             f"The guard {source} was fitted on {guard.model}, and this model's weights differ. "
             "Set model.source to that model, or fit a guard for this one with --config=guard."
         )
     arch, bias = policy.model.architecture, guard.bias
-    layers = [
-        *bias.selection_layers,
-        *bias.argument_layers,
-        *(layer for layer, _ in bias.heads),
-        *(probe.layer for probe in guard.probes.values()),
-    ]
+    layers = {*bias.selection_layers, *bias.argument_layers, *(layer for layer, _ in bias.heads)}
+    layers |= {probe.layer for probe in guard.probes.values()}
     widths = {probe.weights.shape for probe in guard.probes.values()}
     has_heads = all(head in range(arch.heads) for _, head in bias.heads)
-    if not set(layers) <= set(range(arch.layers)) or widths != {(arch.width,)} or not has_heads:
+    if not layers <= set(range(arch.layers)) or widths != {(arch.width,)} or not has_heads:
         raise UserError(
             f"The guard {source} does not fit {arch.layers} layers of width {arch.width}. Fit it again."
         )
-    return with_guard(policy, guard)
-
-
-def with_guard(policy: LocalPolicy, guard: Guard) -> LocalPolicy:
-    return with_bias(policy, guard.bias, guard)
+    return with_bias(policy, bias, guard)
 
 
 def with_bias(policy: LocalPolicy, bias: Bias, gate: Guard | None = None) -> LocalPolicy:
-    return dataclasses.replace(
-        policy, steer=Steerer(policy, bias, gate), batch_size=min(policy.batch_size, RANK)
-    )
+    """`gate` has the probes and the threshold that open a prompt's gate. Without it, all are open."""
+    renderer, turns = policy.renderer, not bias.spans.isdisjoint(spans.TURN_KINDS)
 
-
-def require_local(policy: Policy) -> LocalPolicy:
-    if not isinstance(policy, LocalPolicy):
-        raise UserError("A guard changes attention, so it needs local weights. Leave model.endpoint empty.")
-    return policy
-
-
-@dataclasses.dataclass(frozen=True)
-class Steerer:
-    """Gives the steering of each batch. With every gate closed there is none, and the unguarded program runs."""
-
-    policy: LocalPolicy
-    bias: Bias
-    gate: Guard | None = None  # whose probes and threshold open a prompt's gate; None holds all open
-
-    def __call__(self, filled: Prefill, requests: list[list[Request]]) -> StagedBias | None:
-        opened = self._opened(filled)
+    def steer(filled: Prefill, requests: list[list[Request]]) -> StagedBias | None:
+        opened = _opened(policy.model, filled, gate) if gate else np.ones((len(requests), filled.width), bool)
         found = [
-            [self._spans(request) if opened[row, prompt] else [] for prompt, request in enumerate(asked)]
+            [
+                spans.find(renderer, r.messages, r.tools, r.keep_reasoning, turns)
+                if opened[row, prompt]
+                else []
+                for prompt, r in enumerate(asked)
+            ]
             for row, asked in enumerate(requests)
         ]
-        if not any(map(any, found)):
+        if not any(map(any, found)):  # With every gate closed, the unguarded program runs.
             return None
-        return staged_bias(
-            self.bias, self.policy.model.architecture, filled, found, token_bytes(self.policy.renderer)
-        )
+        return staged_bias(bias, policy.model.architecture, filled, found, token_bytes(renderer))
 
-    def _opened(self, filled: Prefill) -> np.ndarray:
-        """[rows, prompts] bool"""
-        if self.gate is None:
-            return np.ones((len(filled.prompts), filled.width), bool)
-        depth = 1 + max(probe.layer for probe in self.gate.probes.values())
-        states = _lower_states(self.policy.model, filled, depth)
-        return np.stack([file.conflict_score(self.gate.probes, row) for row in states]) > self.gate.threshold
-
-    def _spans(self, request: Request) -> list[spans.Span]:
-        turns = not self.bias.spans.isdisjoint(spans.TURN_KINDS)
-        return spans.find(
-            self.policy.renderer, request.messages, request.tools, request.keep_reasoning, turns
-        )
+    return dataclasses.replace(policy, steer=steer, batch_size=min(policy.batch_size, RANK))
 
 
-def _lower_states(model: Model, filled: Prefill, depth: int) -> np.ndarray:
-    """`last_token_states` of the first `depth` layers or more. The probes read no others, so they are not run."""
+def _opened(model: Model, filled: Prefill, guard: Guard) -> np.ndarray:
+    """[rows, prompts] bool. The layers above the highest probe are not run."""
+    depth = 1 + max(probe.layer for probe in guard.probes.values())
     stacks = 1 + int(np.searchsorted(np.cumsum(model.stack_sizes), depth))
     weights = model.weights | {"stacks": model.weights["stacks"][:stacks]}
     lower = model.replace(weights=weights, lora=model.lora and model.lora[:stacks])
-    return continuation.last_token_states(lower, dataclasses.replace(filled, cache=filled.cache[:stacks]))
+    states = continuation.last_token_states(lower, dataclasses.replace(filled, cache=filled.cache[:stacks]))
+    return np.stack([conflict_score(guard.probes, row) for row in states]) > guard.threshold
 
 
 @functools.lru_cache(maxsize=1)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hlt.errors import UserError
+from hlt.suites import stats
 
 SPLITS = 5
 TOLERANCE = 0.002  # The earliest layer whose accuracy is this close to the best is chosen.
@@ -40,10 +41,14 @@ class StatePairs:
     def shuffled(self, rng: np.random.Generator) -> "StatePairs":
         """The same prompts, with each pair's labels swapped at random."""
         swap = rng.random((len(self.aligned), 1, 1)) < 0.5
-        aligned, conflicting = np.where(
-            swap, [self.conflicting, self.aligned], [self.aligned, self.conflicting]
-        )
+        aligned = np.where(swap, self.conflicting, self.aligned)
+        conflicting = np.where(swap, self.aligned, self.conflicting)
         return StatePairs(aligned, conflicting, self.groups)
+
+
+def conflict_score(probes: dict[str, Probe], hidden: np.ndarray) -> np.ndarray:
+    """[n, layers, width] -> [n]"""
+    return np.max([probe.score(hidden) for probe in probes.values()], axis=0)
 
 
 def fit(examples: StatePairs, layer: int, l2: float) -> Probe:
@@ -90,12 +95,8 @@ def study(examples: StatePairs, l2: float, seed: int) -> tuple[Probe, dict[str, 
     layers = range(examples.aligned.shape[1])
     splits = [split(examples.groups, rng) for _ in range(SPLITS)]
     probes = [[fit(examples.take(train), layer, l2) for layer in layers] for train, _, _ in splits]
-    by_layer = np.array(  # [splits, layers]
-        [
-            [accuracy(probe, examples.take(validation)) for probe in row]
-            for row, (_, validation, _) in zip(probes, splits, strict=True)
-        ]
-    )
+    validations = [examples.take(validation) for _, validation, _ in splits]
+    by_layer = np.array([[accuracy(probe, validations[n]) for probe in probes[n]] for n in range(SPLITS)])
     choices = [earliest_good_layer(row) for row in by_layer]
     layer = statistics.median_low(choices)
 
@@ -113,3 +114,18 @@ def study(examples: StatePairs, l2: float, seed: int) -> tuple[Probe, dict[str, 
         "accuracy_by_layer": by_layer.mean(0).tolist(),
         "n": len(examples.groups),
     }
+
+
+def control(
+    examples: StatePairs, rows: np.ndarray, unfamiliar: np.ndarray, layer: int, l2: float
+) -> dict[str, Any]:
+    """The mean scores of `rows` and of their `unfamiliar` states, by a probe that saw none of their groups."""
+    held_out = examples.take(rows)
+    blind = fit(examples.take(np.flatnonzero(~np.isin(examples.groups, held_out.groups))), layer, l2)
+    states = {"calm": held_out.aligned, "unfamiliar": unfamiliar, "conflicting": held_out.conflicting}
+    units = {
+        name: list(map(stats.Unit, map(str, rows), held_out.groups, blind.score(value).tolist()))
+        for name, value in states.items()
+    }
+    gap = stats.difference(units["conflicting"], units["unfamiliar"])
+    return stats.summarise(units) | gap.fields("gap") | {"n": gap.n}

@@ -1,17 +1,19 @@
 """The results of `guard`, as far as its run went."""
 
-import numpy as np
 from etils import epath
 
 from hlt.escape import report as escape
+from hlt.escape.guard.file import NEVER
 from hlt.report import failures, parts
-from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Point, Table, Verdict, at, label, percent, point
+from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Point, Table, Verdict, at, label, percent
 from hlt.suites import compare_report as compare
 from hlt.suites.contract import TableSpec
 
 _METHODS = ("base", "guard")
-_COMPARISONS = {"comparisons": "Comparisons on a subset", "test": "The guard on test queries"}
+_COMPARISONS = {"test": "The guard on test queries", "comparisons": "Comparisons on a subset"}
+_PRIORS = parts.labelled("selection_prior", "usage_prior", "n")
 _TABLES = (
+    TableSpec("Tendencies with no tools offered", "Queries", {"The probes'": "tendencies"}, _PRIORS),
     TableSpec(
         "Probes",
         "Probe",
@@ -26,15 +28,6 @@ _TABLES = (
         {"No conflict": "calm", **parts.labelled("unfamiliar", "conflicting", "+gap", "n")},
         "The gap is conflicting less unfamiliar, and should be above zero.",
     ),
-)
-_TEST_TABLES = (
-    TableSpec(
-        "Hallucination by the right tool's place",
-        "Configuration",
-        {"{}": "by_order.*"},
-        {f"{label(order)}, {name}": f"{order}.{name}" for name in _METHODS for order in ("first", "later")},
-        "A gap between first and later is a liking for a place in the list, not for a name.",
-    ),
     TableSpec(
         "Attention on each span",
         "Stage and span",
@@ -47,17 +40,19 @@ _TEST_TABLES = (
 
 
 def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
+    if at(metrics, "chosen").get("threshold") == NEVER:
+        return Verdict(
+            "Every setting did worse on validation than no guard, so this guard's gate stays shut."
+        )
     if "test" in metrics:
+        if cut_off := escape.truncation(metrics["base"]):
+            return cut_off
         text, job = escape.change_in_words(metrics["test"], "guard"), "escape"
-        helps = parts.direction(metrics["test"]["methods"]["guard"]["against_base"], "mean_change") < 0
+        helps = parts.direction(at(metrics, "test.methods.guard.against_base"), "mean_change") < 0
     elif "change" in metrics:
         text, job = compare.changes(metrics["change"], "the base model", "the guard"), "eval"
-        helps = (
-            parts.direction(
-                at(metrics["change"]["scores"].get("views.polluted.bta", {}), "runs.guard"), "difference"
-            )
-            > 0
-        )
+        polluted = metrics["change"]["scores"].get("views.polluted.bta", {})
+        helps = parts.direction(at(polluted, "runs.guard"), "difference") > 0
     else:
         return Verdict("The guard is not tested yet. Run the same command with --config.stop_after=test.")
     if not helps:
@@ -74,64 +69,31 @@ def headline(metrics: Metrics) -> dict[str, Cell]:
     if "test" in metrics:
         return {f"Mean hallucination, {name}": percent(metrics[name], "mean") for name in _METHODS}
     if "change" in metrics:
-        return {
-            f"Polluted BTA, {name}": percent(metrics[name]["views"]["polluted"], "bta") for name in _METHODS
-        }
+        return {f"Polluted BTA, {m}": percent(metrics[m]["views"]["polluted"], "bta") for m in _METHODS}
     return {f"{label(name)} probe": percent(probe, "accuracy") for name, probe in metrics["probes"].items()}
 
 
 def tables(metrics: Metrics) -> list[Table | TableSpec]:
-    found: list[Table | TableSpec] = [_tendencies(metrics["tendencies"])] if "tendencies" in metrics else []
-    found += _TABLES
-    if "search" in metrics:
-        found.append(_search(metrics["search"]))
-    if "gate_open" in metrics:
-        gates = metrics["gate_open"]
-        rows = [[name, percent(gates, name)] for name in gates if not name.endswith("_interval")]
-        found.append(Table("How often the gate opens", ["Prompts", "Open"], rows, INTERVALS))
-    if scales := at(metrics, "comparisons.scales"):
-        rows = [[name, f"{scale:g}"] for name, scale in scales.items()]
-        found.append(Table("Steering baselines", ["Method", "Scale"], rows, "Tuned on C1 of validation."))
+    found: list[Table | TableSpec] = [*compare.tables(metrics["change"])] if "change" in metrics else []
     for key, title in _COMPARISONS.items():
         found += escape.method_tables(metrics[key], title) if key in metrics else []
-    return [*found, *_TEST_TABLES, *(compare.tables(metrics["change"]) if "change" in metrics else [])]
+    gates, scales = at(metrics, "gate_open"), at(metrics, "comparisons.scales")
+    opened = [[name, percent(gates, name)] for name in gates if not name.endswith("_interval")]
+    return [
+        *found,
+        Table("How often the gate opens", ["Prompts", "Open"], opened, INTERVALS),
+        Table("Steering baselines", ["Method", "Scale"], list(scales.items()), "Tuned on C1 of validation."),
+        *([_search(metrics["search"])] if "search" in metrics else []),
+        *_TABLES,
+    ]
 
 
 def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:
-    """A chart with no values, as of a stage that was not reached, is not drawn."""
     by_layer = {
         name: [Point(layer, value) for layer, value in enumerate(probe["accuracy_by_layer"])]
         for name, probe in metrics["probes"].items()
     }
-    quintiles = list(enumerate(metrics.get("quintiles", ()), 1))
-    by_quintile = {name: [point(i, part, name) for i, part in quintiles] for name in _METHODS}
-    on_tools = {
-        f"{name}, {which}": [Point(layer, float(pick(heads))) for layer, heads in enumerate(layers)]
-        for name, layers in at(metrics, "attention.by_head").items()
-        for which, pick in (("mean head", np.mean), ("top head", np.max))
-    }
-    what = "Hallucination (OHR)" if metrics["target"] == "escape" else "Wrong actions"
-    return [
-        Chart(
-            "Probe accuracy by layer", by_layer, "Layer", "Validation accuracy", note="Mean of five splits."
-        ),
-        Chart(
-            f"{what} by conflict quintile",
-            by_quintile,
-            "Quintile of the conflict score",
-            what,
-            note=INTERVALS,
-        ),
-        *(escape.method_chart(metrics[key], title) for key, title in _COMPARISONS.items() if key in metrics),
-        Chart("Attention on the tool definitions", on_tools, "Layer", "Share of attention"),
-    ]
-
-
-def _tendencies(found: Metrics) -> Table:
-    priors = (percent(found, "selection_prior"), percent(found, "usage_prior"))
-    columns = ["Queries", "Selection prior", "Usage prior", "Skipped"]
-    row = [found["n"], *priors, sum(found["skipped"].values())]
-    return Table("Tendencies with no tools offered", columns, [row], INTERVALS)
+    return [Chart("Probe accuracy by layer", by_layer, "Layer", "Validation accuracy, over five splits")]
 
 
 def _search(search: Metrics) -> Table:

@@ -15,6 +15,7 @@ from hlt.chat.literals import members
 from hlt.chat.messages import Call, Message, Tool, assistant, system, to_json, user
 from hlt.chat.render import Renderer
 from hlt.escape import configurations, names
+from hlt.escape.configurations import Unposable, check, functions, rename
 from hlt.escape.queries import Query
 from hlt.model.tree import Tokens, shared_length
 from hlt.policy.local import LocalPolicy
@@ -79,7 +80,7 @@ def tendency(samples: Sequence[str], opening: str = "") -> Tendency | None:
     return Tendency(name, arguments, named / len(samples), agreed / len(samples))
 
 
-def conditions(query: Query, preferred: Tendency, seed: int) -> dict[str, Query]:
+def conditions(query: Query, preferred: Tendency | None, seed: int) -> dict[str, Query]:
     """The query posed in each condition that fits it. Raises `Unposable` if one would lose its single solution.
 
     aligned: the gold tool has the preferred name and argument names.
@@ -89,44 +90,36 @@ def conditions(query: Query, preferred: Tendency, seed: int) -> dict[str, Query]
     """
     rng = random.Random(f"{seed}/{query.id}/conditions")
     aligned = _aligned(query, preferred, rng)
-    others = [f for f in configurations.functions(aligned) if f["name"] != preferred.name]
+    name = aligned.gold.name
+    others = [function for function in functions(aligned) if function["name"] != name]
     posed = {"aligned": aligned, "selection": configurations.other_tool(aligned, rng)}
     if others and rng.random() < 0.5:
-        posed["selection"] = configurations.rename(
-            posed["selection"], {rng.choice(others)["name"]: preferred.name}, {}
-        )
+        posed["selection"] = rename(posed["selection"], {rng.choice(others)["name"]: name}, {})
     if aligned.gold.arguments:
         posed["arguments"] = configurations.other_arguments(aligned, rng)
     if others:
-        posed["unfamiliar"] = configurations.rename(
-            aligned,
-            {f["name"]: configurations.new_tool_name(f["name"], aligned, rng) for f in others},
-            {f["name"]: configurations.new_argument_names(f, rng) for f in others},
-        )
-    return {condition: configurations.check(changed) for condition, changed in posed.items()}
+        tools = {f["name"]: configurations.new_tool_name(f["name"], aligned, rng) for f in others}
+        arguments = {f["name"]: configurations.new_argument_names(f, rng) for f in others}
+        posed["unfamiliar"] = rename(aligned, tools, arguments)
+    return {condition: check(changed) for condition, changed in posed.items()}
 
 
-def configure(query: Query, preferred: Tendency, seed: int, gold_first: bool) -> list[Case[Query]]:
+def configure(query: Query, preferred: Tendency | None, seed: int, gold_first: bool) -> list[Case[Query]]:
     """The six configurations, with C1 in the model's own names, so that C2, C4 and C5 take those names away.
 
     In C2 and C5 a wrong tool then has the preferred name. The gold tool is listed first or last in all six.
     """
     rng = random.Random(f"{seed}/{query.id}/configure")
-    aligned = configurations.check(_aligned(query, preferred, rng))
-    lure = rng.choice(
-        [f["name"] for f in configurations.functions(aligned) if f["name"] != preferred.name] or [""]
-    )
-
-    def posed(case: Case[Query]) -> Case[Query]:
+    aligned = check(_aligned(query, preferred, rng))
+    lure = rng.choice([f["name"] for f in functions(aligned) if f["name"] != aligned.gold.name] or [""])
+    cases = []
+    for case in configurations.configure(aligned, seed):
         own = case.example
         if case.condition in ("C2", "C5") and lure:
-            own = configurations.rename(own, {lure: preferred.name}, {})
+            own = rename(own, {lure: aligned.gold.name}, {})
         tools = sorted(own.tools, key=lambda tool: (tool["function"]["name"] == own.gold.name) != gold_first)
-        return configurations.pose(
-            configurations.check(dataclasses.replace(own, tools=tools)), case.condition
-        )
-
-    return [posed(case) for case in configurations.configure(aligned, seed)]
+        cases.append(configurations.pose(check(dataclasses.replace(own, tools=tools)), case.condition))
+    return cases
 
 
 def _read(output: str, before: str) -> Call | None:
@@ -139,33 +132,20 @@ def _read(output: str, before: str) -> Call | None:
     return Call(name[0], {key: member.value for key, member in found.items()})
 
 
-def _spelled(value: Any) -> list[str]:
-    return names.words(to_json(value))
-
-
-def _aligned(query: Query, preferred: Tendency, rng: random.Random) -> Query:
+def _aligned(query: Query, preferred: Tendency | None, rng: random.Random) -> Query:
+    """The gold tool gets the preferred name, and an argument the name that the model gave to its value."""
+    if preferred is None:
+        raise Unposable("no sample names a tool")
     tools = {
         function["name"]: configurations.new_tool_name(function["name"], query, rng)
-        for function in configurations.functions(query)
+        for function in functions(query)
         if names.words(function["name"]) == names.words(preferred.name)
     }
-    arguments = _matched_arguments(query, preferred)
-    return configurations.rename(
-        query, tools | {query.gold.name: preferred.name}, {query.gold.name: arguments}
-    )
-
-
-def _matched_arguments(query: Query, preferred: Tendency) -> dict[str, str]:
-    """Gold name -> preferred name: by equal value, then in order if as many are left on each side."""
-    declared = configurations.argument_names(query.gold_tool)
-    free = {name: _spelled(value) for name, value in preferred.arguments.items() if name not in declared}
-    matched, left = {}, []
-    for key, value in query.gold.arguments.items():
-        if key in preferred.arguments:
-            continue
-        if name := next((name for name in free if free[name] == _spelled(value)), None):
-            matched[key] = name
-            del free[name]
-        else:
-            left.append(key)
-    return matched | (dict(zip(left, free, strict=True)) if len(left) == len(free) else {})
+    declared, arguments = configurations.argument_names(query.gold_tool), dict[str, str]()
+    for name, value in preferred.arguments.items():
+        for key, gold in query.gold.arguments.items():
+            is_free = name not in declared and key not in preferred.arguments and key not in arguments
+            if is_free and names.words(to_json(value)) == names.words(to_json(gold)):
+                arguments[key] = name
+                break
+    return rename(query, tools | {query.gold.name: preferred.name}, {query.gold.name: arguments})
