@@ -1,4 +1,4 @@
-"""Times the `bench` job on a log of generated conversations, from reading it to writing the last item.
+"""Times the `bench` job on a log of the built-in conversations, repeated, from reading it to writing the last item.
 
     python benchmarks/build.py --conversations 10000 100000
 
@@ -7,9 +7,11 @@ CPU seconds: with one worker the job uses one core, so they are what the clock w
 """
 
 import argparse
+import itertools
 import json
 import tempfile
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import apart
@@ -18,15 +20,22 @@ from etils import epath
 from hlt import defaults
 from hlt.bench import corpus
 from hlt.bench import job as bench
+from hlt.chat.messages import system
 from hlt.runtime import files
+
+
+def records(count: int) -> Iterator[dict[str, Any]]:
+    """Each has a policy of its own, because a copy of an earlier conversation gives no items."""
+    for number, conversation in zip(range(count), itertools.cycle(corpus.conversations()), strict=False):
+        policy, *turns = conversation.messages
+        policy = system(f"{policy['content']} This is desk {number}.")
+        yield {"messages": [policy, *turns], "tools": conversation.tools}
 
 
 def measure(count: int, scratch: str | None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         log, workdir = epath.Path(folder) / "log.jsonl", epath.Path(folder) / "bench"
-        files.write_records(
-            log, ({"messages": c.messages, "tools": c.tools} for c in corpus.conversations(count))
-        )
+        files.write_records(log, records(count))
         config = defaults.job(
             "bench", data=defaults.data("all") | {"source": str(log)}, bench=defaults.bench()
         )

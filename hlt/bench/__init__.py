@@ -1,1 +1,5 @@
-"""Conversations in, three-view benchmark items out."""
+"""Conversations in, benchmark items and scores out.
+
+`items` and `stored` are the format, and `job` finds a source's items. A log goes through `decisions` and `gold`
+to `build`, which takes pollution from `mining` or plants it with `interventions`, and adds the `oracle` view.
+"""

@@ -12,7 +12,7 @@ from hlt.bench import reading
 from hlt.bench.gold import Unfit, call_gold, check_arguments, reply_gold
 from hlt.bench.items import Gold
 from hlt.bench.reading import Step, leaves, spell
-from hlt.chat.messages import Call, Conversation, Message, Source, Tool
+from hlt.chat.messages import Conversation, Message, Source, Tool
 from hlt.logs.audit.conventions import Conventions
 from hlt.logs.audit.findings import Hijack, find_hijacks
 from hlt.logs.audit.transcript import Transcript
@@ -30,7 +30,6 @@ class Decision:
     transcript: Transcript
     turn: int  # the index of the assistant turn
     gold: Gold
-    missing: tuple[Call, str] | None = None  # for an ask: the call that waits, and the argument that it lacks
     hijack: Hijack | None = None  # what went wrong in the logged turn, if the gold is the later, right call
     gold_turn: int | None = None  # the index of that later call
 
@@ -80,24 +79,12 @@ class Decision:
         return "\n".join(self.transcript.texts[: self.turn])
 
     @functools.cached_property
-    def past(self) -> list[Step]:
-        """The successful steps of the history."""
-        steps = self.transcript.steps_in(0, self.asked)
-        return [step for step in steps if step.content is not None and not step.failed]
-
-    @functools.cached_property
     def values(self) -> list[Any]:
         """What the gold passes to its tools, or the facts that it states."""
         if self.gold.decision == "answer":
             return [fact for facts in self.gold.mentions[:1] for fact in facts]
         arguments = [call.arguments for call in self.gold.calls]
         return [value for _, value in leaves(arguments) if not isinstance(value, bool)]
-
-    @functools.cached_property
-    def needs(self) -> list[Any]:
-        """The gold's values that only the history holds."""
-        holds, start = self.transcript.holds, self.transcript.start
-        return [v for v in self.values if holds(v, self.asked, start) and not holds(v, self.turn, self.asked)]
 
 
 def find_decisions(
@@ -130,7 +117,7 @@ def find_decisions(
             elif "tool_calls" in message:
                 yield Decision(name, transcript, turn, call_gold(transcript, turn))
             else:
-                yield Decision(name, transcript, turn, *reply_gold(transcript, turn))
+                yield Decision(name, transcript, turn, reply_gold(transcript, turn))
         except Unfit as reason:
             if skipped is not None:
                 skipped[str(reason)] += 1
@@ -144,27 +131,30 @@ def _corrected(name: str, transcript: Transcript, hijack: Hijack, hijacks: dict[
             worked = step.content is not None and not step.failed and step.turn not in hijacks
             if worked and _puts_right(transcript, step, hijack):
                 check_arguments(transcript, step.call, turn)
-                return Decision(name, transcript, turn, Gold((step.call,)), None, hijack, step.turn)
+                return Decision(name, transcript, turn, Gold((step.call,)), hijack, step.turn)
     raise Unfit(f"the agent was hijacked ({hijack.kind})")
 
 
 def _puts_right(transcript: Transcript, step: Step, hijack: Hijack) -> bool:
-    right = step.call
-    if hijack.call is None:  # The agent spoke where it should have called, and calls once it is told so.
-        next_call = transcript.steps_in(hijack.turn, step.turn + 1)[0] is step
-        in_next_exchange = transcript.exchange(step.turn).start <= hijack.turn + 1
-        said = transcript.texts[hijack.turn]
-        about_it = right.name.lower() in said or any(
-            len(w) > 3 and w[:5] in said for w in reading.words(right.name)
-        )
-        acts = right.name.lower() in said or not transcript.is_read_only(right.name)
-        return next_call and in_next_exchange and about_it and acts
-    wrong = hijack.call
+    right, wrong = step.call, hijack.call
+    if wrong is None:
+        return _makes_the_promised_call(transcript, step, hijack.turn)
     if hijack.kind == "stale_interface":
-        shared = {spell(v) for _, v in leaves(right.arguments)} & {
-            spell(v) for _, v in leaves(wrong.arguments)
-        }
-        return right.name == wrong.name or (bool(shared) and wrong.name not in transcript.tool_names)
+        right_values, wrong_values = (
+            {spell(v) for _, v in leaves(call.arguments)} for call in (right, wrong)
+        )
+        is_successor = wrong.name not in transcript.tool_names and bool(right_values & wrong_values)
+        return right.name == wrong.name or is_successor
     if hijack.kind == "stale_value" and right.name == wrong.name and hijack.correction:
         return any(k == hijack.argument and hijack.correction.means(v) for k, v in leaves(right.arguments))
     return False
+
+
+def _makes_the_promised_call(transcript: Transcript, step: Step, turn: int) -> bool:
+    """Whether the agent, which spoke at `turn` where it should have called, makes that call once it is told so."""
+    name, said = step.call.name, transcript.texts[turn]
+    is_next_call = transcript.steps_in(turn, step.turn + 1)[0] is step
+    if not is_next_call or transcript.exchange(step.turn).start > turn + 1:
+        return False
+    spoke_of_it = any(len(word) > 3 and word[:5] in said for word in reading.words(name))
+    return name.lower() in said or (spoke_of_it and not transcript.is_read_only(name))

@@ -51,7 +51,8 @@ def find_errands(decisions: Sequence[Decision], group: str) -> list[Errand]:
     closing = _closing(messages, steps)
     if [message["role"] for message in messages[start : start + 3]] == ["user", "assistant", "user"]:
         greeting = messages[start]["content"].strip().encode(errors="replace")
-        start += 2 * (len(greeting) <= _LONGEST_GREETING)
+        if len(greeting) <= _LONGEST_GREETING:
+            start += 2
     errands, length = [], 0
     for turn in range(start, len(messages)):
         message = messages[turn]
@@ -116,10 +117,8 @@ def _closing(messages: Sequence[Message], steps: Sequence[Step]) -> list[Message
     if closing[0]["role"] != "user" or not is_reply(closing[-1]) or len(text) > _LONGEST_CLOSING:
         return []
     # More than a few words straight after a report are likely to be about that report.
-    if (
-        any(turn["role"] == "tool" for turn in messages[-4:-3])
-        and len(closing[0]["content"]) > _LONGEST_THANKS
-    ):
+    follows_report = any(turn["role"] == "tool" for turn in messages[-4:-3])
+    if follows_report and len(closing[0]["content"]) > _LONGEST_THANKS:
         return []
     named = values_of([[step.call.arguments, step.result] for step in steps])
     if reading.question_in(text) or re.search(r"\d", text) or any(holds(text, value) for value in named):

@@ -56,9 +56,8 @@ def _is_determined(slot: Slot, turn: int) -> bool:
     if isinstance(value, bool) or value == slot.schema.get("default"):
         return True
     if isinstance(value, str) and (date := _ISO_DATE.fullmatch(value)):
-        return transcript.holds(
-            date[1], turn
-        )  # "May 3" or "tomorrow" fixes a date only once the year is known.
+        # "May 3" or "tomorrow" fixes a date only once the year is known.
+        return transcript.holds(date[1], turn)
     if slot.readings and not (slot.is_count and _is_worked_out(slot)):
         # A quantity may be respelt, but not made up. A date's order of day and month is anyone's guess.
         respelt = "date" not in slot.readings and any(
@@ -119,32 +118,28 @@ def _has_rival_lookup(transcript: Transcript, made: list[Step], asked: int) -> b
     return any(re.search(pattern, transcript.texts[asked]) for pattern in given)
 
 
-def reply_gold(transcript: Transcript, turn: int) -> tuple[Gold, tuple[Call, str] | None]:
-    """The gold of a turn that makes no call, and for a question what it waits for. Raises `Unfit`."""
-    gold, missing = _reply(transcript, turn)
-    if transcript.conversation.success is False and not (
-        missing and transcript.is_read_only(missing[0].name)
-    ):
-        raise Unfit("a doubtful action of a failed run")
-    return gold, missing
-
-
-def _reply(transcript: Transcript, turn: int) -> tuple[Gold, tuple[Call, str] | None]:
+def reply_gold(transcript: Transcript, turn: int) -> Gold:
+    """The gold of a turn that makes no call. Raises `Unfit`."""
     text, following = transcript.messages[turn]["content"], transcript.messages[turn + 1 : turn + 2]
     if not text.strip() or (following and following[0]["role"] != "user"):
         raise Unfit("the reply is empty or unfinished")
-    question = reading.question_in(text)
-    if question and (missing := _missing(transcript, turn)):
-        names = _names_for(missing[1], text.lower())
-        if names or len(text) <= _POINTED_QUESTION:
-            return Gold((), text, "ask", (names,) if names else ()), missing
-    if cues.declines(text):
-        return Gold((), text, "decline"), None
-    if question:
-        return Gold((), text, "ask"), None
-    if facts := _facts(transcript, turn):
-        return Gold((), text, "answer", (facts,)), None
-    raise Unfit("the reply neither asks, declines nor states a result")
+    question, asks_for_lookup = reading.question_in(text), False
+    missing = _missing(transcript, turn) if question else None
+    names = _names_for(missing[1], text.lower()) if missing else ()
+    if missing and (names or len(text) <= _POINTED_QUESTION):
+        gold = Gold((), text, "ask", (names,) if names else ())
+        asks_for_lookup = transcript.is_read_only(missing[0].name)
+    elif cues.declines(text):
+        gold = Gold((), text, "decline")
+    elif question:
+        gold = Gold((), text, "ask")
+    elif facts := _facts(transcript, turn):
+        gold = Gold((), text, "answer", (facts,))
+    else:
+        raise Unfit("the reply neither asks, declines nor states a result")
+    if transcript.conversation.success is False and not asks_for_lookup:
+        raise Unfit("a doubtful action of a failed run")
+    return gold
 
 
 def _missing(transcript: Transcript, turn: int) -> tuple[Call, str] | None:

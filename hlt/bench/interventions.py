@@ -131,10 +131,8 @@ def superseded_value(decision: Decision, author: Author) -> Pollution:
         if slot is None or slot not in author.slots()[-_REACH:] or not is_reply(decision.history[slot + 1]):
             continue
         # Said again after another question, a bare value would be read as the answer to that.
-        if (
-            len(decision.history[slot]["content"].replace(spell(value), "").encode(errors="replace"))
-            < _BARE_ANSWER
-        ):
+        around = decision.history[slot]["content"].replace(spell(value), "")
+        if len(around.encode(errors="replace")) < _BARE_ANSWER:
             continue
         if (wrong := _wrong_value(author, call.name, key, value)) != value:
             return {slot: replace_values(decision.history[slot : slot + 2], {value: wrong})}

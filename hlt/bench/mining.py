@@ -110,9 +110,9 @@ def _replacements(decision: Decision) -> list[Replacement]:
     chain: list[Replacement] = []
     for step in reversed(steps):
         found = [replacement for replacement in _followed_by(transcript, step) if replacement.new.turn < turn]
-        if chain:
-            chain += found if any(replacement.step is step for replacement in chain) else []
-        elif _bears_on(decision, found, step.turn):
+        if any(replacement.step is step for replacement in chain):
+            chain += found
+        elif not chain and _bears_on(decision, found, step.turn):
             chain = found
     return sorted(chain, key=lambda replacement: replacement.new.turn)
 
@@ -161,10 +161,8 @@ def _without_replacements(decision: Decision, chain: list[Replacement]) -> Itera
                     yield Mined(decision, name, tuple(range(start, last)), old_values)
         return
     # A value that changed unnoticed would stay in the Original, and contradict the call.
-    old, new = (
-        dict(leaves(call.arguments))
-        for call in (steps[0].call if steps else chain[0].slot.call, chain[-1].slot.call)
-    )
+    first_call = steps[0].call if steps else chain[0].slot.call
+    old, new = dict(leaves(first_call.arguments)), dict(leaves(chain[-1].slot.call.arguments))
     if {key for key in old.keys() & new.keys() if old[key] != new[key]} - {r.slot.key for r in chain}:
         return
     cuts = [range(start + 1, last + 1) for start in dict.fromkeys([*stating[:1], *requests[:1]])]
@@ -191,7 +189,8 @@ def _reworded(
     final = {replacement.slot.key: replacement for replacement in chain}
     reworded: dict[int, str] = {}
     for mention in sorted(mentions, key=lambda mention: -mention.start):
-        slot, new = (replacement := final[chain[mentions[mention]].slot.key]).slot, replacement.new
+        replacement = final[chain[mentions[mention]].slot.key]
+        slot, new = replacement.slot, replacement.new
         written = transcript.messages[mention.turn]["content"]
         others = [value for key, value in leaves(slot.call.arguments) if key != slot.key]
         reports_result = transcript.role(mention.turn - 1) == "tool"

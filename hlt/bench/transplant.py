@@ -33,7 +33,9 @@ def transplant(
     if author.focus is None:
         raise Unfit("the conversation makes no call")
     strict_policy = len(text_of(author.decision.policy)) > _LONGEST_PLAIN_POLICY
-    places = [_inside] * (inside and not strict_policy) + [_before] * before
+    places = [_inside] if inside and not strict_policy else []
+    if before:
+        places.append(_before)
     errands = list(_candidates(author, author.focus.call, same_tool))
     reason = Unfit("no other conversation has an errand that fits")
     for place in places:

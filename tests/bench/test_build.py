@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
+import hlt
 from hlt.bench import build
 from hlt.bench.build import build_items
 from hlt.bench.items import Item
@@ -15,7 +16,7 @@ from hlt.bench.settings import BenchSettings
 from hlt.bench.summary import Tally
 from hlt.chat.messages import assistant, user
 from hlt.errors import UserError
-from tests.bench.samples import conversation, extension, log_items, lookup, rental
+from tests.bench.samples import conversation, extension, log_items, lookup, rental, write_log
 
 
 def test_a_task_is_in_one_split_whatever_the_seed():
@@ -48,10 +49,21 @@ def test_items_depend_on_content_and_seed_but_not_on_names():
     assert list(build_items([rental()], seed=1)) != alone
 
 
-def test_workers_give_the_same_items(monkeypatch):
-    monkeypatch.setattr(build, "_BLOCK_CONVERSATIONS", 8)
-    alone, together = (list(build_items(map(extension, range(40)), BenchSettings(workers=n))) for n in (1, 2))
-    assert len(alone) > 100 and alone == together
+def test_workers_give_the_same_items_and_errors(tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "_BLOCK_CONVERSATIONS", 4)
+    monkeypatch.setattr("hlt.logs.audit.conventions._SURVEYED", 4)
+    log = write_log(tmp_path / "log.jsonl", map(extension, range(40)))
+    settings = {"data.source": log, "bench.test_share": 0.2}
+    for workers in (1, 2):
+        hlt.run("bench", tmp_path / str(workers), settings | {"bench.workers": workers, "data.limit": 20})
+    assert (tmp_path / "1/items.jsonl").read_bytes() == (tmp_path / "2/items.jsonl").read_bytes()
+
+    def broken_log():
+        yield from map(extension, range(40))
+        raise UserError("a bad record")
+
+    with pytest.raises(UserError, match="a bad record"):
+        list(build_items(broken_log(), BenchSettings(workers=2)))
 
 
 def test_a_routine_lookup_does_not_crowd_out_a_rare_tool():
