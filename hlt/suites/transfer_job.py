@@ -7,8 +7,13 @@ from ml_collections import ConfigDict
 
 from hlt import common, console, errors
 from hlt.suites import compare, hotpotqa, loop, runner, single_turn, when2call
+from hlt.suites.contract import Suite
 
-SUITES = {"bfcl": single_turn.SUITE, "when2call": when2call.SUITE, "hotpotqa": hotpotqa.SUITE}
+SUITES: dict[str, Suite] = {
+    "bfcl": single_turn.SUITE,
+    "when2call": when2call.SUITE,
+    "hotpotqa": hotpotqa.SUITE,
+}
 # A prediction is stored with its prompt, so a run may be widened without asking again.
 FREE_KEYS = ("suites", "data.limit", "bfcl", "when2call", "hotpotqa")
 

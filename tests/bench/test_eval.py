@@ -21,11 +21,11 @@ def test_an_endpoint_is_scored_resumed_and_rescored(tmp_path):
     with serving(lambda body: faults.pop() if faults else completion(content="Hmm.")) as server:
         config.model.endpoint, config.model.concurrency = server.url, 1
         first = evaluation.run(config, workdir)
-        asked = len(server.bodies)
         second = evaluation.run(config, workdir)
+        asked = len(server.bodies)
         config.rescore = True
         assert evaluation.run(config, workdir) == second
-    assert len(server.bodies) == asked + min(asked - 2, 32) + 2  # A sample shows that the model is the same.
+    assert len(server.bodies) == asked
     assert first["views"]["original"]["outcomes"]["error"] > 0
     assert [(view["bta"], view["n"]) for view in second["views"].values()] == [(0.5, 12)] * 3
 

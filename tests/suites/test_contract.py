@@ -54,7 +54,9 @@ def test_a_toy_suite_is_run_resumed_paired_reported_and_compared(tmp_path, monke
             metrics = hlt.run(str(tmp_path / "config.py"), tmp_path / folder, {"model.endpoint": server.url})
     del sys.modules["hlt.suites.doubling"]
 
-    assert len(server.bodies) == 80 + 1 + 80  # The second run asks only for what failed.
+    assert (
+        len(server.bodies) == 80 + (32 + 1) + 80
+    )  # The second run checks a sample, and asks for what failed.
     assert [(part["accuracy"], part["n"]) for part in metrics["conditions"].values()] == [(1, 39), (0, 39)]
     assert metrics["errors"] == 1
     assert "<h2>Doubling</h2>" in (tmp_path / "a/report.html").read_text()
