@@ -9,7 +9,9 @@ from hlt.settings import POSITIVE, SHARE, JobSettings, setting
 
 @dataclasses.dataclass(frozen=True)
 class DataSettings(LogSettings):
-    source: str = setting("builtin", "builtin, exam, bfcl, a log file or folder, or a `bench` workdir")
+    source: str = setting(
+        "builtin", "builtin, exam, bfcl, a log file or folder, a file of items or a workdir"
+    )
     split: str = setting("test", "a split's name, or all")
     limit: int = setting(0, "the most items to use, balanced over interventions; 0 uses all")
 
