@@ -60,7 +60,7 @@ def settings_of(name: str) -> settings.JobSettings:
 def report_of(name: str) -> Any:
     """What `hlt.report` draws a job's results from: its report module, or its suite's tables."""
     if name not in JOBS and (suite := suites.find(name)) and suite.tables:
-        return types.SimpleNamespace(TABLES=suite.tables)
+        return types.SimpleNamespace(tables=lambda metrics: suite.tables)
     return importlib.import_module(f"hlt.{JOBS.get(name, ANY_SUITE).report}")
 
 

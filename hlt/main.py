@@ -32,12 +32,9 @@ def _execute(command: flags.Command) -> tuple[dict[str, Any], int]:
     hosts.join()
     metrics, folder = runner.run(command.config, command.workdir)
     shown = runner.report_of(command.config.job)
-    verdict = report.verdict(shown, metrics, folder)
     if hosts.is_first():
-        report.print_tables(shown, metrics)
-        print(f"Report: {folder / 'report.html'}")
-        if verdict:
-            report.print_verdict(verdict)
+        report.print_report(shown, metrics, folder)
+    verdict, _, _ = report.gather(shown, metrics, folder)
     return metrics, verdict.status if verdict else 0
 
 

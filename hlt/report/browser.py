@@ -9,7 +9,7 @@ from etils import epath
 
 from hlt.bench.items import Item
 from hlt.bench.reading import leaves, spell
-from hlt.chat.messages import Call, Message, calls_of, to_json
+from hlt.chat.messages import Message, calls_of, to_json
 from hlt.logs.audit.records import FINDINGS_FILE, Finding
 from hlt.report.parts import describe
 from hlt.runtime import files
@@ -22,6 +22,16 @@ MOST_CHARACTERS = 4_000_000
 _LONGEST_TEXT = 8000
 _MOST_READ = 5000  # of a benchmark that has no predictions, which can be gigabytes
 _RUNS = ("", "before", "after")  # the folders that can hold predictions
+_ITEM_FIELDS = (
+    "id",
+    "split",
+    "intervention",
+    "family",
+    "origin",
+    "planted",
+    "planted_turns",
+    "model_written",
+)
 _CONTEXT = 3  # turns that a case shows on each side of a marked one
 
 Turn = tuple[str, str]  # A role and a text.
@@ -37,7 +47,7 @@ def collect(workdir: epath.Path) -> dict[str, Any] | None:
         size += 0 if turn in turns else len(to_json(turn))
         return turns.setdefault(turn, len(turns))
 
-    is_audit = (workdir / CASES_FILE).exists()
+    is_audit = (workdir / FINDINGS_FILE).exists()
     entries, total = (_cases if is_audit else _items)(workdir, number)
     shown = []
     for entry in entries:
@@ -99,24 +109,13 @@ def _items(workdir: epath.Path, number: Callable[[Turn], int]) -> tuple[Iterator
 
     def entry(item: Item) -> Record:
         tools = ("tools", _clip("\n".join(to_json(tool["function"]) for tool in item.tools)))
-        plain = (
-            "id",
-            "split",
-            "intervention",
-            "family",
-            "origin",
-            "planted",
-            "planted_turns",
-            "model_written",
-        )
-        return {key: getattr(item, key) for key in plain} | {
+        calls = [vars(call) for call in item.gold.calls]
+        return {key: getattr(item, key) for key in _ITEM_FIELDS} | {
             "source": item.source and vars(item.source),
             "decision": item.gold.decision,
-            "gold": _describe(item.gold.text, item.gold.calls),
+            "gold": _clip(describe(item.gold.text, item.gold.calls)),
             # The calls stay JSON text, because JavaScript would round a long number.
-            "editable": to_json([vars(call) for call in item.gold.calls])
-            if item.gold.calls
-            else item.gold.text,
+            "editable": to_json(calls) if calls else item.gold.text,
             "tools": number(tools),
             "views": {view: [number(_turn(message)) for message in item.views[view]] for view in item.views},
             "actions": predictions.get(item.id, []),
@@ -128,33 +127,23 @@ def _items(workdir: epath.Path, number: Callable[[Turn], int]) -> tuple[Iterator
 def _predictions(workdir: epath.Path) -> dict[str, list[Record]]:
     by_item = defaultdict(list)
     for run in _RUNS:
-        for record in _answers(workdir / run / "predictions.jsonl"):
+        for record in files.read_records(workdir / run / loop.PREDICTIONS_FILE):
+            if not {"id", "view", "right"} <= record.keys():  # Other suites use the same file name.
+                continue
             response = loop.read_response(record)
             action = response.action
+            kind, text = (
+                (action.kind, describe(action.text, action.calls)) if action else ("error", response.error)
+            )
+            written = {"kind": kind, "text": _clip(text), "output": _clip(response.output)}
             by_item[record["id"]].append(
-                {
-                    "run": run,
-                    "view": record["view"],
-                    "right": record["right"],
-                    "kind": action.kind if action else "error",
-                    "text": _describe(action.text, action.calls) if action else response.error,
-                    "output": _clip(response.output),
-                }
+                {"run": run, "view": record["view"], "right": record["right"], **written}
             )
     return by_item
 
 
-def _answers(path: epath.Path) -> Iterator[Record]:
-    """The pollution suite's records; other suites keep theirs under the same file name."""
-    return (record for record in files.read_records(path) if {"id", "view", "right"} <= record.keys())
-
-
 def _turn(message: Message) -> Turn:
-    return message["role"], _describe(message.get("content") or "", calls_of(message))
-
-
-def _describe(text: str, calls: Iterable[Call]) -> str:
-    return _clip(describe(text, calls))
+    return message["role"], _clip(describe(message.get("content") or "", calls_of(message)))
 
 
 def _clip(text: str) -> str:

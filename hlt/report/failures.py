@@ -33,9 +33,7 @@ def wrong(folder: epath.Path) -> list[Table]:
     keys.sort(key=lambda key: (key[0] not in flipped, loop.digest(key)))
     rows = [[*_about(answers[key].item), _written(answers[key].action)] for key in keys[:MOST_ROWS]]
     note = f"{len(rows)} of {len(keys)}. Those that the model gets right with a clean history come first."
-    return [
-        Table("Failures under pollution", ["Item", "Request", "Expected", "Model"], rows, note, prose=True)
-    ]
+    return [Table("Failures under pollution", ["Item", "Request", "Expected", "Model"], rows, note)]
 
 
 def changed(baseline: epath.Path, run: epath.Path) -> list[Table]:
@@ -51,7 +49,7 @@ def changed(baseline: epath.Path, run: epath.Path) -> list[Table]:
     columns = ["Item", "Request", "Expected", "New model"]
     return [
         _by_tool(before, after, shared),
-        Table("Items that the new model broke", columns, rows, note, prose=True),
+        Table("Items that the new model broke", columns, rows, note),
     ]
 
 

@@ -8,10 +8,10 @@ from typing import Any
 from etils import epath
 
 from hlt.report import browser, charts
-from hlt.report import sections as jobs
-from hlt.report.generic import flatten
 from hlt.report.parts import Table
+from hlt.report.sections import gather
 from hlt.runtime import files
+from hlt.runtime.workdir import flatten
 
 
 def write_report(job: Any, workdir: epath.Path) -> epath.Path:
@@ -19,10 +19,10 @@ def write_report(job: Any, workdir: epath.Path) -> epath.Path:
     import jinja2
 
     saved, metrics = files.read_json(workdir / "config.json"), files.read_json(workdir / "metrics.json")
-    drawn = [(chart, charts.draw(chart)) for chart in jobs.charts(job, metrics, workdir)]
-    tables = jobs.tables(job, metrics)
-    settings = dict(flatten(saved))
-    can_browse = any((workdir / name).exists() for name in ("items.jsonl", "findings.jsonl"))
+    verdict, tables, summary = gather(job, metrics, workdir)
+    details = job.details(metrics, workdir) if hasattr(job, "details") else []
+    drawn = [(c, charts.draw(c)) for c in job.charts(metrics, workdir)] if hasattr(job, "charts") else []
+    settings = flatten(saved)
     script = _asset("browser.js")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -31,15 +31,13 @@ def write_report(job: Any, workdir: epath.Path) -> epath.Path:
     page = environment.from_string(_asset("page.html")).render(
         job=saved["job"],
         name=workdir.name,
-        about={
-            key: settings[key] for key in ("model.source", "data.source", "data.split") if settings.get(key)
-        },
-        headline=jobs.headline(job, metrics),
+        about=[settings[key] for key in ("model.source", "data.source", "data.split") if settings.get(key)],
+        verdict=verdict,
+        headline=summary.rows,
+        tables=[*tables[:1], *(table for table in details if table.rows), *tables[1:]],
         charts=[(chart, _base64(svg), charts.has_rows(chart)) for chart, svg in drawn if svg],
-        verdict=jobs.verdict(job, metrics, workdir),
-        tables=[*tables[:1], *jobs.details(job, metrics, workdir), *tables[1:]],
         settings=Table("Settings", ["Key", "Value"], [[key, str(value)] for key, value in settings.items()]),
-        browser=browser.collect(workdir) if can_browse else None,
+        browser=browser.collect(workdir),
         style=_asset("style.css"),
         script=script,
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),

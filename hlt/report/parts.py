@@ -16,6 +16,8 @@ from hlt.suites.contract import TableSpec
 Metrics = Mapping[str, Any]
 
 MISSING = "-"
+_LONGEST_FIGURE = 14
+_SPELLINGS = {"bta": "BTA", "auc": "AUC", "noncall": "non-call"}
 INTERVALS = "Percent, with 95% intervals."
 
 
@@ -30,10 +32,14 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]  # of cells, or of plain values; the first column names the row
     note: str = ""
-    prose: bool = False  # Its cells are sentences, not figures.
 
     def cells(self) -> list[list[Cell]]:
         return [[cell(value) for value in row] for row in self.rows]
+
+    def text_columns(self) -> list[bool]:
+        """Which columns hold names or sentences, which may wrap. The others hold figures."""
+        _, *others = zip(*self.cells(), strict=True)
+        return [True, *(any(len(value.text) > _LONGEST_FIGURE for value in column) for column in others)]
 
     def detail_widths(self) -> list[int]:
         """The longest detail in each column. With details padded to it, the figures before them line up."""
@@ -129,7 +135,7 @@ def settings_of(workdir: epath.Path, *keys: str) -> dict[str, Any]:
 
 def label(name: str) -> str:
     """A key of metrics.json as a heading."""
-    words = name.replace("_", " ").replace("bta", "BTA").replace("noncall", "non-call")
+    words = " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
     return words[:1].upper() + words[1:]
 
 

@@ -1,67 +1,69 @@
-"""A job's tables, on stdout."""
+"""A job's verdict and tables, on stdout."""
 
 from typing import Any
 
 import rich.table
+from etils import epath
 from rich import box
 from rich.console import Console
 from rich.text import Text
 
-from hlt.report import sections as jobs
-from hlt.report.parts import Cell, Metrics, Table, Verdict
+from hlt.report.parts import Cell, Metrics, Table
+from hlt.report.sections import gather
 
-_WIDTH_OF_A_FILE = 200
-_LONGEST_WHOLE_NAME = 24  # In a narrow terminal, other columns wrap before such a row name does.
+_WIDTH_OF_A_FILE, _WIDTH_OF_PROSE, _WIDTH_OF_TEXT = 200, 100, 24
 
 
-def print_tables(job: Any, metrics: Metrics) -> None:
-    """The headline comes last, where it stays on the screen."""
+def print_report(job: Any, metrics: Metrics, workdir: epath.Path) -> None:
+    """The verdict comes first, and the next command last."""
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = _WIDTH_OF_A_FILE
-    summary = Table("Summary", ["Measure", "Value"], list(jobs.headline(job, metrics).items()))
-    for table in filter(lambda table: table.rows, [*jobs.tables(job, metrics), summary]):
-        drawn = _draw(table, " ")
-        if console.measure(drawn, options=console.options.update_width(_WIDTH_OF_A_FILE))[1] > console.width:
-            drawn = _draw(table, "\n")
-        console.print()
-        console.print(_text(Cell(table.title)), style="bold")
-        console.print(drawn)
+    verdict, tables, summary = gather(job, metrics, workdir)
+    prose = min(console.width, _WIDTH_OF_PROSE)
+    if verdict:
+        console.print(
+            f"\n{_plain(verdict.text)}", style="bold", width=prose, soft_wrap=not console.is_terminal
+        )
+    for table in [summary, *tables] if summary.rows else tables:
+        console.print(f"\n{_plain(table.title)}", style="bold")
+        _print_columns(console, table, list(range(1, len(table.columns))))
         if table.note:
-            console.print(_text(Cell(table.note)), style="dim", width=min(console.width, 100))
+            console.print(_plain(table.note), style="dim", width=prose)
+    console.print(f"\nReport: {_plain(str(workdir / 'report.html'))}", soft_wrap=True)
+    if verdict and verdict.command:
+        console.print(f"Next: {_plain(verdict.command)}", soft_wrap=True)
 
 
-def print_verdict(verdict: Verdict) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
-    console.print()
-    console.print(
-        _text(Cell(verdict.text)),
-        style="bold",
-        width=min(console.width, 100),
-        soft_wrap=not console.is_terminal,
-    )
-    if verdict.command:
-        console.print(_text(Cell(f"Next: {verdict.command}")), soft_wrap=True)
-
-
-def _draw(table: Table, before_detail: str) -> rich.table.Table:
+def _print_columns(console: Console, table: Table, chosen: list[int]) -> None:
+    """Sentences wrap, but figures never do: too many of them are split over two tables."""
     drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for number, column in enumerate(table.columns):
-        drawn.add_column(
-            _text(Cell(column)), justify="right" if number and not table.prose else "left", overflow="fold"
-        )
-    rows = table.cells()
-    drawn.columns[0].no_wrap = all(len(row[0].text) <= _LONGEST_WHOLE_NAME for row in rows)
-    widths = table.detail_widths() if before_detail == " " else [0] * len(table.columns)
+    shown, is_text, widths = [0, *chosen], table.text_columns(), table.detail_widths()
+    rows = [[_text(row[n], widths[n]) for n in shown] for row in table.cells()]
+    needed = 0
+    for n, cells in zip(shown, zip(*rows, strict=True), strict=True):
+        heading, longest = _plain(table.columns[n]), max(map(len, cells))
+        wraps = is_text[n] and longest > _WIDTH_OF_TEXT
+        width = _WIDTH_OF_TEXT if wraps else max(longest, min(len(heading), _WIDTH_OF_TEXT))
+        justify: Any = "left" if is_text[n] else "right"
+        drawn.add_column(heading, justify=justify, overflow="fold", width=None if wraps else width)
+        needed += width + 2
+    if needed > console.width and len(chosen) > 1:
+        _print_columns(console, table, chosen[: len(chosen) // 2])
+        console.print()
+        _print_columns(console, table, chosen[len(chosen) // 2 :])
+        return
     for row in rows:
-        padded = (
-            Cell(c.text, c.detail and c.detail.rjust(width)) for c, width in zip(row, widths, strict=True)
-        )
-        drawn.add_row(*(_text(cell, before_detail) for cell in padded))
-    return drawn
+        drawn.add_row(*row)
+    console.print(drawn)
 
 
-def _text(cell: Cell, before_detail: str = "") -> Text:
+def _text(cell: Cell, detail_width: int) -> Text:
+    return Text.assemble(
+        _plain(cell.text), (f" {cell.detail:>{detail_width}}" if detail_width else "", "dim")
+    )
+
+
+def _plain(text: str) -> str:
     """Names can come from logs, so control characters are shown and not obeyed."""
-    text, detail = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in part) for part in cell)
-    return Text.assemble(text, (detail and before_detail + detail, "dim"))
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import hlt
+from tests.mock_server import completion, serving
 from tests.runs import ROOT
 
 LOG = ROOT / "tests/logs/gold/hijack-wrong-entity.jsonl"
@@ -77,3 +78,28 @@ def test_golds_are_rejected_and_corrected_for_the_next_bench(page, tmp_path):
     golds = {item["id"].rpartition("-")[0]: item["gold"]["calls"] for item in items_in(tmp_path / "second")}
     assert rejected["id"].rpartition("-")[0] not in golds
     assert golds[corrected["id"].rpartition("-")[0]] == right
+
+
+# The tables that reach out of their card, or have a cell whose text reaches out of the cell.
+CLIPPED = """() => [...document.querySelectorAll("table")].filter((table) => {
+  const card = table.closest(".card");
+  const edge = card.getBoundingClientRect().right - parseFloat(getComputedStyle(card).paddingRight);
+  const spills = (cell) => cell.scrollWidth > cell.clientWidth + 1;
+  return table.getBoundingClientRect().right > edge + 1 || [...table.querySelectorAll("td, th")].some(spills);
+}).map((table) => table.closest(".card").firstElementChild.textContent)"""
+
+
+def test_the_verdict_comes_first_and_no_table_is_clipped(page, tmp_path):
+    hlt.run("audit", tmp_path / "audit", {"data.source": LOG})
+    hlt.run("bench", tmp_path / "bench", {"data.source": LOG})
+    with serving(lambda body: completion(content="No.")) as server:
+        served = {"model.endpoint": server.url, "data.source": tmp_path / "bench", "data.split": "all"}
+        hlt.run("eval", tmp_path / "eval", served)
+    for job in ("audit", "bench", "eval"):
+        page.goto((tmp_path / job / "report.html").as_uri())
+        page.click("#settings summary")
+        assert page.locator("header + .verdict").count() == 1
+        for width in (1280, 1101, 901, 420):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate(CLIPPED) == [], (job, width)
+            assert page.evaluate("document.documentElement.scrollWidth") <= width

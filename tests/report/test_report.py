@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import types
 from xml.etree import ElementTree
 
 import pytest
@@ -15,9 +16,11 @@ from hlt.bench.items import VIEWS, Gold
 from hlt.chat.messages import assistant, user
 from hlt.distill import report as distill
 from hlt.jobs import report_of
-from hlt.report import browser, print_tables, write_report
+from hlt.report import browser, print_report, write_report
+from hlt.report.parts import Cell, Table
 from hlt.runtime import files
 from hlt.suites import compare
+from tests.runs import ROOT, run
 from tests.scripted import Scripted, builtin_items, gold_script, small_item
 
 MARKUP = (
@@ -82,7 +85,7 @@ def test_markup_shows_as_text_in_a_browser(workdir):
     assert not [tag for tag in tags if tag[0] == "u" or ' onerror="' in tag[1]]
     for place in ("asked", "said", "gold", "wrote"):
         assert f">{place} {html.escape(MARKUP, quote=False)}<" in dom
-    assert f"<td>{html.escape(MARKUP, quote=False)}</td>" in dom
+    assert f">{html.escape(MARKUP, quote=False)}</span></td>" in dom
     assert MARKUP in chart_texts(dom)
 
 
@@ -111,7 +114,7 @@ def test_a_demo_has_the_same_figures_in_both_outputs_and_needs_no_network(workdi
         workdir / "train.jsonl", [{"step": 1, "loss": 0.5}, {"step": 2, "loss": float("nan")}]
     )
     page = report(workdir, "demo", metrics, items).read_text()
-    print_tables(report_of("demo"), metrics)
+    print_report(report_of("demo"), metrics, workdir)
 
     row = r"Polluted BTA +50\.0 +\[\S+ \S+\] +100\.0 +\[\S+ 100\.0\] +\+50\.0 +\[\+\S+ \+\S+\] +30"
     assert re.search(row, capsys.readouterr().out)
@@ -143,13 +146,13 @@ COUNTS = {f"by_{name}": {"some": 1200} for name in ("split", "intervention", "fa
     ],
 )
 def test_every_job_has_tables(workdir, capsys, job, metrics, expected):
-    print_tables(report_of(job), metrics)
-    assert expected in capsys.readouterr().out
     assert expected in report(workdir, job, metrics).read_text()
+    print_report(report_of(job), metrics, workdir)
+    assert expected in capsys.readouterr().out
 
 
-def test_names_stay_text_in_the_terminal(capsys):
-    print_tables(report_of("generic"), {"[bold]a\x1b[2J:smile:": 1})
+def test_names_stay_text_in_the_terminal(workdir, capsys):
+    print_report(report_of("generic"), {"[bold]a\x1b[2J:smile:": 1}, workdir)
     assert r"[bold]a\x1b[2J:smile:" in capsys.readouterr().out
 
 
@@ -200,3 +203,19 @@ def test_training_points_to_items_that_can_be_scored(workdir, source, splits, sc
     files.write_json(workdir / "config.json", {"data": {"source": source}})
     files.write_json(workdir / "build.json", {"by_split": splits})
     assert f"--config.data.source={scored_on}" in distill.verdict(TRAINING, workdir).command.split()
+
+
+def test_the_terminal_gives_the_verdict_first_and_the_next_command_last(tmp_path, capsys):
+    run("audit", tmp_path, f"--config.data.source={ROOT / 'tests/logs/gold/hijack-wrong-entity.jsonl'}")
+    first, *_, last = capsys.readouterr().out.strip().splitlines()
+    assert "hijacked in 2 of 3" in first and last.startswith("Next: hlt --config=bench")
+
+
+def test_a_narrow_terminal_breaks_no_figure(workdir, capsys, monkeypatch):
+    for name, value in {"FORCE_COLOR": "1", "COLUMNS": "60"}.items():
+        monkeypatch.setenv(name, value)
+    figures = [Cell(f"-1{n}.0", f"[-100.0, +10{n}.0]") for n in range(8)]
+    table = Table("Wide", ["Name", *"abcdefgh"], [["a long name " * 5, *figures]])
+    print_report(types.SimpleNamespace(tables=lambda _: [table]), {}, workdir)
+    printed = re.sub(r"\x1b\[\d*m", "", capsys.readouterr().out)
+    assert all(" ".join(figure) in printed for figure in figures) and "…" not in printed
