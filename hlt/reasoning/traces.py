@@ -99,13 +99,11 @@ def verdict(loss: stats.Change, margin: float, tasks: int) -> Metrics:
     """The paper's screen and the three-way verdict, for `loss` = kept less deleted."""
     assert loss.value is not None and loss.interval is not None
     low, high = loss.interval
-    name = (
-        "sensitive"
-        if low > margin and loss.direction > 0
-        else "tolerant"
-        if high < margin
-        else "inconclusive"
-    )
+    name = "inconclusive"
+    if low > margin and loss.direction > 0:
+        name = "sensitive"
+    elif high < margin:
+        name = "tolerant"
     needed = None
     if name == "inconclusive" and not math.isclose(loss.value, margin):
         reach = loss.value - low if loss.value > margin else high - loss.value
@@ -194,12 +192,8 @@ def _screen(loss: stats.Change, kept: float, check: Record, margin: float, tasks
             "so the server or its chat template strips it. Serve the model with a template that keeps it."
         )
     else:
-        note = (
-            "Success is within the margin even with reasoning, so there is little to lose."
-            if kept <= margin
-            else ""
-        )
-        return verdict(loss, margin, tasks) | {"margin": margin, "note": note}
+        note = "Success is within the margin even with reasoning, so there is little to lose."
+        return verdict(loss, margin, tasks) | {"margin": margin, "note": note if kept <= margin else ""}
     return {"paper": None, "verdict": None, "tasks_needed": None, "margin": margin, "note": note}
 
 

@@ -135,7 +135,7 @@ def settings_of(workdir: epath.Path, *keys: str) -> dict[str, Any]:
 
 def label(name: str) -> str:
     """A key of metrics.json as a heading."""
-    words = " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
+    words = " ".join(_SPELLINGS.get(word, word) for word in name.replace("_", " ").split())
     return words[:1].upper() + words[1:]
 
 

@@ -30,7 +30,7 @@ TRAINING = {
     "steps": 2,
     "best_step": 2,
     "best_score": 0.75,
-    "check": {"teacher": {"view": "oracle", "bta": 0.9, "gold_probability": 0.625, "n": 8}},
+    "check": {"teacher": {"bta": 0.625, "n": 8}},
     "validation": [{"step": step, "score": 0.75, "polluted_bta": 0.5, "n": 8} for step in (0, 2)],
 }
 
@@ -195,8 +195,8 @@ def test_the_cases_of_escape_are_not_taken_for_an_audits(workdir):
     ("source", "splits", "scored_on"),
     [
         ("logs", {"train": 8, "test": 2}, "logs"),
-        ("logs", {"train": 8, "validation": 2}, "exam"),
-        ("builtin", {"train": 8, "test": 2}, "exam"),
+        ("logs", {"train": 8, "validation": 2}, "exam:test"),
+        ("builtin", {"train": 8, "test": 2}, "exam:test"),
     ],
 )
 def test_training_points_to_items_that_can_be_scored(workdir, source, splits, scored_on):

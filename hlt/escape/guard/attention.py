@@ -72,7 +72,7 @@ def measure(policy: LocalPolicy, examples: Sequence[tuple[Request, Call]], bias:
     for number, (request, call) in enumerate(examples):
         for side, variant in (("base", dataclasses.replace(bias, strength=0.0)), ("guard", bias)):
             run = replay(policy, request, call, variant)
-            slots = defaultdict(list)
+            slots: dict[str, list[int]] = defaultdict(list)
             for span in run.spans:
                 slots[span.kind] += range(span.start, span.stop)
                 if (span.kind, span.tool) == ("schemas", call.name):
