@@ -132,7 +132,7 @@ def time_hlt(
     from hlt import defaults
     from hlt.distill import optimizer
     from hlt.distill.settings import Recipe
-    from hlt.distill.step import Example, Stopwatch, batch_gradients
+    from hlt.distill.step import Example, Stopwatch, Vocabulary, batch_gradients
     from hlt.distill.student import Student
     from hlt.distill.teacher import Teacher
     from hlt.model.sources import find_source, load_model
@@ -158,7 +158,7 @@ def time_hlt(
 
     def gradients(examples: list[Example], recipe: Recipe, timed: Stopwatch) -> Any:
         student = Student.of(base, state.weights, tuning)
-        return batch_gradients(student, teacher, examples, recipe, (), timed)[0]
+        return batch_gradients(student, teacher, examples, recipe, Vocabulary(()), timed)[0]
 
     def example(number: int, gold: Any = ()) -> Example:
         seeds = np.arange(ROLLOUTS, dtype=np.uint32) + ROLLOUTS * number

@@ -53,7 +53,9 @@ def control_view(item: Item) -> tuple[list[Message], list[Tool]]:
     rng = random.Random(item.id)
     exchanges = itertools.cycle(rng.sample(_EXCHANGES, len(_EXCHANGES)))
     words = itertools.cycle(rng.sample(list(_WORDS), len(_WORDS)))
-    real, messages, waiting, reply, tools = iter(original), [], [], "Of course.", item.tools
+    messages: list[Message] = []
+    waiting: list[str] = []  # the words that were looked up, and whose results are due
+    real, reply, tools = iter(original), "Of course.", item.tools
     for turn, message in enumerate(polluted):
         if turn not in item.planted_turns:
             messages.append(next(real))

@@ -61,7 +61,8 @@ def _transcript(text: str) -> tuple[list[Message], tuple[int, ...], Gold]:
     """The turns before the last, which of them are planted, and the last turn as the gold."""
     turns: list[Message] = []
     planted: set[int] = set()
-    decision, mentions = "call", ()
+    mentions: tuple[tuple[str, ...], ...] = ()
+    decision = ""
     for line in re.split(r"\n(?!  )", text.strip()):
         match = _LINE.fullmatch(line.replace("\n  ", "\n"))
         if not match:

@@ -122,7 +122,7 @@ def _sample(
     """Each example's completions, from those whom `recipe.tokens` names."""
     if recipe.tokens == "gold":
         return per_prompt(lambda example: [example.gold], batch)
-    samples = per_prompt(lambda example: [], batch)
+    samples: list[list[list[Tokens]]] = per_prompt(lambda example: [], batch)
     if recipe.tokens in ("student", "both"):
         sampling = Sampling(recipe.max_new_tokens, recipe.temperature)
         samples = sample(

@@ -65,7 +65,7 @@ class Tuning:
 
 def with_threshold(model: Model, threshold: Threshold) -> Model:
     """The trained model with the update in the rank that its LoRA keeps free, or else in the weight itself."""
-    detector, push = (np.float32(vector) for vector in threshold)
+    detector, push = (np.array(vector, np.float32) for vector in threshold)
     if model.lora:
         a, b = (model.lora[-1]["down"][factor] for factor in "ab")
         down = {"a": a.at[-1, -1].set(detector), "b": b.at[-1, :, -1].set(push)}

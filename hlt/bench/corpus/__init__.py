@@ -61,9 +61,8 @@ def _made(item: Item, interventions: Sequence[Intervention], seed: int, tally: T
     transcript = Transcript(Conversation(item.group, item.group, original, item.tools, split=item.split))
     decision = Decision(item.decision_id, transcript, len(original), item.gold)
     for intervention in interventions:
-        is_plug_in = intervention.write.__module__ != "hlt.bench.interventions"
         try:
-            if is_plug_in or item.split == "regenerated":
+            if intervention.name != item.intervention or item.split == "regenerated":
                 yield planted_item(decision, intervention, seed)
             else:
                 views = item.views | {"oracle": oracle.oracle_view(original)}
