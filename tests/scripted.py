@@ -38,7 +38,7 @@ def gold_script(items):
 
 @functools.cache
 def builtin_items():
-    return list(corpus.items(40))
+    return list(corpus.items(70))
 
 
 def small_item(name, call=True, **changes):

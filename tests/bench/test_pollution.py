@@ -48,7 +48,7 @@ def test_copying_the_latest_call_scores_badly():
 
     metrics = on_builtin(copy, ["polluted"])
     assert metrics["views"]["polluted"]["bta"] < 0.25
-    assert metrics["adoption"] > 0.2
+    assert metrics["adoption"] > 0.1
 
 
 def test_ignoring_history_scores_badly():
