@@ -24,7 +24,7 @@ import distill_step
 import numpy as np
 
 ROOT = Path(__file__).parent.parent
-KERNELS = {"gpu": "triton", "tpu": "pallas", "cpu": "xla"}
+KERNELS = {"gpu": "cudnn", "tpu": "pallas", "cpu": "xla"}
 SHARES = {
     "kernel_tests": 3,
     "attention": 2,

@@ -21,7 +21,7 @@ from hlt.escape.guard.steering import RANK
 
 Kernel = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
-BACKENDS = {"cpu": ("xla",), "gpu": ("triton", "xla"), "tpu": ("pallas", "xla")}
+BACKENDS = {"cpu": ("xla",), "gpu": ("cudnn", "xla"), "tpu": ("pallas", "xla")}
 
 
 def splash(heads: int, tokens: int, scale: float) -> Kernel:

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -27,6 +28,9 @@ _SECONDS_FOR_A_BATCH = 1.0
 
 def log(message: str) -> None:
     _console.print(message)
+
+
+log_once = functools.cache(log)
 
 
 def warn(message: str) -> None:

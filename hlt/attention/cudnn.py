@@ -1,4 +1,4 @@
-"""cuDNN's fused attention, for NVIDIA GPUs.
+"""cuDNN's fused attention, for NVIDIA GPUs. A call that it cannot take goes to XLA.
 
 cuDNN takes any other mask than the causal one, and any bias, only as a dense array. Ours have low rank, so
 they travel as extra query and key channels, whose products add to the logits.
@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hlt.attention import blocks
+from hlt import console
+from hlt.attention import blocks, xla
 from hlt.attention.inputs import SpanBias, TreeMask
-from hlt.errors import UserError
 
 _HIDDEN = -(2.0**20)  # added to the logits of other branches: far below any real one, yet precise in float32
 
@@ -37,23 +37,20 @@ def _widen(x: jax.Array, extra: jax.Array) -> jax.Array:
 
 
 def _compute_capability() -> str:
-    return jax.local_devices()[0].compute_capability
+    return str(jax.local_devices()[0].compute_capability)
 
 
-def _check(q: jax.Array, extra: int) -> None:
+def _obstacle(q: jax.Array, extra: int) -> str:
+    """Why cuDNN cannot take these queries with `extra` more channels. Empty if it can."""
+    major = _compute_capability().partition(".")[0]  # Other makers' GPUs have a name here.
+    if not major.isdigit() or int(major) < 8:
+        return "needs an NVIDIA GPU from Ampere on"
     if q.dtype != jnp.bfloat16:
-        raise UserError(
-            f"cuDNN attention cannot take {q.dtype}. Set model.dtype=bfloat16 or model.attention=auto."
-        )
-    capability = _compute_capability()
-    # Kernels with gradients for every width up to 256 exist on Hopper alone, and none before Ampere.
-    major = int(capability.split(".")[0])
-    widest = 256 if major == 9 else 128 if major >= 8 else 0
+        return "needs bfloat16"
+    widest = 256 if major == "9" else 128  # Only Hopper has kernels with gradients for wider heads.
     if q.shape[-1] + extra > widest:
-        raise UserError(
-            f"cuDNN attention needs {q.shape[-1]} channels for a head and {extra} for its branches and bias, "
-            f"but allows {widest} on this GPU (compute capability {capability}). Set model.attention=triton or auto."
-        )
+        return f"allows {widest} channels on this GPU, and a head with its mask and bias needs more"
+    return ""
 
 
 def attend(
@@ -68,8 +65,9 @@ def attend(
     """With `implementation` xla, JAX's dense stand-in for cuDNN gets the same call, which a CPU can check."""
     (rows, _, queries, dim), keys = q.shape, k.shape[2]
     query_extra, key_extra = _extra_channels(mask, bias, scale)
-    if implementation == "cudnn":
-        _check(q, query_extra.shape[-1])
+    if implementation == "cudnn" and (obstacle := _obstacle(q, query_extra.shape[-1])):
+        console.log_once(f"Attention falls back to xla: cuDNN {obstacle}.")
+        return xla.attend(q, k, v, mask, bias, scale)
     q, k, v = _widen(q, query_extra), _widen(k, key_extra), _widen(v, jnp.zeros_like(key_extra))
 
     lengths = None

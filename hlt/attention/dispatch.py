@@ -12,39 +12,21 @@ from hlt import console
 from hlt.attention.inputs import SpanBias, TreeMask
 from hlt.errors import UserError, unknown
 
-# The backends that each platform can run. `auto` takes the first, for the reason given.
-_BACKENDS = {
-    "cpu": (("xla",), "the only backend for a CPU"),
-    "gpu": (
-        ("xla", "triton", "cudnn"),
-        "it runs on every GPU, and the fused kernels have not run on one yet",
-    ),
-    "tpu": (("pallas", "xla"), "the kernel for TPUs"),
-}
+# The backends that each platform can run. `auto` takes the first.
+_BACKENDS = {"cpu": ("xla",), "gpu": ("cudnn", "xla"), "tpu": ("pallas", "xla")}
 
 
-def resolve_backend(name: str = "auto", platform: str | None = None, ampere: bool = True) -> str:
-    """The backend that `name` means on `platform` (cpu, gpu or tpu; by default JAX's own).
-
-    `ampere` says whether a GPU is NVIDIA's Ampere or newer, which the fused GPU kernels need.
-    """
-    return _resolve(name, platform or jax.default_backend(), ampere)
-
-
-@functools.cache  # so that each choice is logged once
-def _resolve(name: str, platform: str, ampere: bool) -> str:
-    known = {"auto", *(backend for backends, _ in _BACKENDS.values() for backend in backends)}
+def resolve_backend(name: str = "auto", platform: str | None = None) -> str:
+    """The backend that `name` means on `platform` (cpu, gpu or tpu; by default JAX's own)."""
+    known = sorted({"auto"}.union(*_BACKENDS.values()))
     if name not in known:
         raise unknown("attention backend", name, known)
-    backends, reason = _BACKENDS.get(platform, (("xla",), "the only backend for this platform"))
+    platform = platform or jax.default_backend()
+    backends = _BACKENDS.get(platform, ("xla",))
     if name not in ("auto", *backends):
         raise UserError(f"The {name} attention backend cannot run on a {platform}. Set model.attention=auto.")
-    if name in ("triton", "cudnn") and not ampere:
-        raise UserError(
-            f"The {name} attention backend needs an NVIDIA GPU from Ampere on. Set model.attention=auto."
-        )
-    backend, reason = (backends[0], reason) if name == "auto" else (name, "set by model.attention")
-    console.log(f"Attention: {backend} on {platform} ({reason}).")
+    backend = backends[0] if name == "auto" else name
+    console.log_once(f"Attention: {backend} on {platform}.")
     return backend
 
 

@@ -27,6 +27,26 @@ def tools_as_text(messages: Sequence[Message], tools: Sequence[Tool]) -> list[Me
     return [system(instructions), *rewritten]
 
 
+def one_system_turn(messages: Sequence[Message]) -> list[Message]:
+    """For a template that reads a system turn only at the start: the later ones join it."""
+    policies = [message["content"] for message in messages if message["role"] == "system"]
+    others = [message for message in messages if message["role"] != "system"]
+    return [system("\n\n".join(policies)), *others] if policies else others
+
+
+def system_as_text(messages: Sequence[Message]) -> list[Message]:
+    """For a template that loses the system turn in some histories: it opens the last user turn.
+
+    Mistral's templates put it there themselves, but only while no tool's result follows.
+    """
+    policy, *turns = one_system_turn(messages)
+    requests = [index for index, turn in enumerate(turns) if turn["role"] == "user"]
+    if policy["role"] != "system" or not requests:
+        return list(messages)
+    turns[requests[-1]] = user(f"{policy['content']}\n\n{turns[requests[-1]]['content']}")
+    return turns
+
+
 def calls_as_text(message: Message, write: Callable[[Sequence[Call]], str]) -> Message:
     """For a template that drops calls: they go at the end of their turn's text."""
     if not (calls := calls_of(message)):

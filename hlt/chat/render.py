@@ -80,6 +80,7 @@ class Renderer:
             console.log(
                 f"The chat template of {self._name} ignores tools, so they are written as plain text."
             )
+        self._probe_history(call)
         if not self.can_write(call):
             raise UserError(
                 f"The chat template of {self._name} writes calls in a form that hlt cannot read. "
@@ -150,6 +151,25 @@ class Renderer:
         kept = [int(token) for token in ids if token not in self.stop_ids]
         return self.tokenizer.decode(kept, clean_up_tokenization_spaces=False)
 
+    def _probe_history(self, call: Message) -> None:
+        """A template can treat a turn by its place, so every part must be seen to survive a longer history."""
+        history = [system("marked_policy"), user("marked_first"), assistant("marked_reply"), _REQUEST]
+        acted = [*history, call, result("marked_result")]
+
+        def lost(messages: list[Message]) -> list[str]:
+            markers = re.findall(r"marked_\w+", to_json([messages, _TOOL]))
+            try:
+                text = self._text(messages, [_TOOL])
+            except (jinja2.TemplateError, TypeError):
+                text = ""
+            return [marker for marker in markers if marker not in text]
+
+        self._keeps_system = self._shows_later_system = True
+        self._keeps_system = not (lost(history) or lost(acted))
+        self._shows_later_system = not lost([*history[:3], system("marked_update"), _REQUEST])
+        if lost(history) or lost(acted):
+            raise UserError(f"The chat template of {self._name} loses part of a longer history. Use another.")
+
     def _text(
         self,
         messages: Sequence[Message],
@@ -170,6 +190,10 @@ class Renderer:
             turns = list(map(fallbacks.result_as_text, turns))
         if not self._lists_tools:
             turns, tools = fallbacks.tools_as_text(turns, tools), []
+        if not self._keeps_system:
+            turns = fallbacks.system_as_text(turns)
+        elif not self._shows_later_system:
+            turns = fallbacks.one_system_turn(turns)
         return self._apply(turns, tools, open_turn).replace(fallbacks.MASK, "")
 
     def _escaped(self, message: Message) -> Message:

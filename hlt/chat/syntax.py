@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from hlt.chat import json_schema
 from hlt.chat.literals import Located, members, read_json, read_literal, skip
 from hlt.chat.messages import Call, Schema
 
@@ -93,25 +94,17 @@ def closed_by(tag: str, text: str, at: int) -> int:
 
 def typed(text: str, parameters: Schema, name: str) -> Any:
     """The value of an argument that is written without quotes, where only its schema tells "7" from 7."""
-    types = _types(parameters.get("properties", {}).get(name), parameters)
+    schema = json_schema.member(json_schema.resolve(parameters), name)
+    stated = schema.get("type", [])
+    types = {stated} if isinstance(stated, str) else set(stated)
+    if any(isinstance(option, str) for option in schema.get("enum", ())):
+        types.add("string")
     try:
         value = _whole(read_literal, text)
     except (ValueError, RecursionError):
         return text
     is_text = "string" in types and not (value is None and "null" in types)
     return text if is_text or isinstance(value, str) else value
-
-
-def _types(schema: Any, root: Schema, depth: int = 8) -> set[str]:
-    if not isinstance(schema, dict) or not depth:
-        return set()
-    stated = schema.get("type", [])
-    types = {stated} if isinstance(stated, str) else set(stated)
-    types |= {"string" for value in schema.get("enum", ()) if isinstance(value, str)}
-    options = [option for key in ("anyOf", "oneOf", "allOf") for option in schema.get(key, ())]
-    if reference := re.fullmatch(r"#/(\$defs|definitions)/(.+)", str(schema.get("$ref"))):
-        options.append(root.get(reference[1], {}).get(reference[2]))
-    return types.union(*(_types(option, root, depth - 1) for option in options))
 
 
 def _whole(read: Callable[[str, int], tuple[Any, int]], text: str) -> Any:

@@ -12,7 +12,7 @@ class ModelSettings:
     dtype: str = setting(
         "auto", "auto is bfloat16 where the hardware has it", ("auto", "float32", "bfloat16")
     )
-    attention: str = setting("auto", "xla, pallas, triton or cudnn; auto follows the platform")
+    attention: str = setting("auto", "xla, pallas or cudnn; auto follows the platform")
     thinking: bool = setting(False, "let the model reason before it acts")
     max_prompt_tokens: int = setting(16384, "longer prompts are skipped and counted")
     batch_size: int = setting(16, "sequences decoded together, per data shard", POSITIVE)

@@ -117,7 +117,7 @@ def choose_compute(mesh: Mesh, dtype: str = "auto", attention: str = "auto", rem
         raise unknown("dtype", dtype, dtypes)
     if dtype == "auto":
         console.log(f"Precision: {dtypes[dtype].dtype}, the fastest on this {device.device_kind}.")
-    backend = resolve_backend(attention, device.platform, not _is_before_ampere(device))
+    backend = resolve_backend(attention, device.platform)
     return Compute(mesh, dtypes[dtype], backend, hardware.scan, remat)
 
 

@@ -15,10 +15,7 @@ quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimizati
 
 def interpreted(backend):
     """Away from its own hardware, a Pallas kernel runs in interpret mode."""
-    own_platform = {"triton": "gpu", "pallas": "tpu"}.get(backend)
-    return pltpu.force_tpu_interpret_mode(
-        jax.default_backend() != own_platform
-    )  # True suits either kind of kernel
+    return pltpu.force_tpu_interpret_mode(jax.default_backend() != "tpu" or backend != "pallas")
 
 
 def tree_mask(rng, rows, queries, keys, offset, branches=5):

@@ -32,7 +32,7 @@ CASES = {
 }
 
 
-@pytest.fixture(params=["xla", "pallas", "triton", "cudnn"])
+@pytest.fixture(params=["xla", "pallas", "cudnn"])
 def attention(request, monkeypatch):
     if PLATFORM != "gpu":
         monkeypatch.setattr(cudnn, "attend", functools.partial(cudnn.attend, implementation="xla"))

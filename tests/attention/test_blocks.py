@@ -26,7 +26,7 @@ def test_live_blocks_are_exactly_those_with_a_visible_pair(seed):
     np.testing.assert_array_equal(live, pairs.reshape(3, 12, 4, 12, 8).any((2, 4)))
 
 
-@pytest.mark.parametrize("backend", ["xla", "pallas", "triton"])
+@pytest.mark.parametrize("backend", ["xla", "pallas"])
 def test_masked_blocks_are_never_read(backend):
     q, k, v, mask, bias = problem(80, 6144, offset=4096, rows=1, heads=1, kv_heads=1)
     mask = mask.replace(end=mask.end.at[:, :2048].set(0))

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import pytest
 from jax._src.cudnn import fused_attention_stablehlo
 
-from hlt.attention import cudnn, pallas, triton, xla
+from hlt.attention import cudnn, pallas, xla
 from hlt.runtime import compute, programs
 from tests.runs import SMALL_GUARD, as_flags, run
 
-KERNELS = {"cuda": ("xla.gpu.triton", "triton_kernel_call"), "tpu": ("tpu_custom_call",)}
+KERNELS = {"cuda": "__cudnn$fmha", "tpu": "tpu_custom_call"}
 
 
 def every_backend(q, k, v, *rest):
@@ -24,7 +24,7 @@ def every_backend(q, k, v, *rest):
 
     return jax.lax.platform_dependent(
         cpu=lambda: xla.attend(q, k, v, *rest),
-        cuda=lambda: all_of(xla, triton, cudnn),
+        cuda=lambda: all_of(xla, cudnn),
         tpu=lambda: all_of(xla, pallas),
     )
 
@@ -62,6 +62,5 @@ def test_every_backend_is_lowered_with_and_without_the_bias(tmp_path, train_flag
 
     plain = [(name, False) for name in ("read_chunk", "_decode", "_prompt_gradients")]
     for program in (*plain, ("_decode", True), ("continue_from", True)):
-        for platform, kernels in KERNELS.items():
-            assert any(kernel in lowered[program][platform] for kernel in kernels), (program, platform)
-        assert "__cudnn$fmha" in lowered[program]["cuda"]
+        for platform, kernel in KERNELS.items():
+            assert kernel in lowered[program][platform], (program, platform)

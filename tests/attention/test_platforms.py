@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 from jax._src.cudnn import fused_attention_stablehlo
 
-from hlt.attention import attend, cudnn, dispatch, resolve_backend
+from hlt import console
+from hlt.attention import attend, cudnn, resolve_backend
 from hlt.errors import UserError
 from hlt.runtime.compute import choose_compute
 from tests.attention.reference import problem
@@ -28,34 +29,25 @@ def mesh_of(platform, kind, capability):
     ("platform", "kind", "capability", "backend", "dtype"),
     [
         ("cpu", "cpu", None, "xla", jnp.float32),
-        ("gpu", "Tesla T4", "7.5", "xla", jnp.float32),
-        ("gpu", "A100", "8.0", "xla", jnp.bfloat16),
-        ("gpu", "L4", "8.9", "xla", jnp.bfloat16),
-        ("gpu", "H100", "9.0", "xla", jnp.bfloat16),
-        ("gpu", "B200", "10.0", "xla", jnp.bfloat16),
-        ("gpu", "MI300X", "gfx942", "xla", jnp.bfloat16),
+        ("gpu", "Tesla T4", "7.5", "cudnn", jnp.float32),
+        ("gpu", "H100", "9.0", "cudnn", jnp.bfloat16),
+        ("gpu", "MI300X", "gfx942", "cudnn", jnp.bfloat16),
         ("tpu", "TPU v5 lite", None, "pallas", jnp.bfloat16),
     ],
 )
-def test_auto_picks_what_runs_and_says_why_once(capsys, platform, kind, capability, backend, dtype):
-    dispatch._resolve.cache_clear()
+def test_auto_picks_what_runs_and_says_so_once(capsys, platform, kind, capability, backend, dtype):
+    console.log_once.cache_clear()
     for _ in range(2):
         chosen = choose_compute(mesh_of(platform, kind, capability))
     assert (chosen.attention, chosen.dtype) == (backend, dtype)
-    assert capsys.readouterr().err.count(f"{backend} on {platform} (") == 1
-
-
-def test_the_fused_gpu_kernels_are_refused_before_ampere():
-    assert choose_compute(mesh_of("gpu", "L4", "8.9"), attention="triton").attention == "triton"
-    with pytest.raises(UserError, match="from Ampere on"):
-        choose_compute(mesh_of("gpu", "Tesla T4", "7.5"), attention="triton")
+    assert capsys.readouterr().err.count(f"{backend} on {platform}.") == 1
 
 
 @pytest.mark.parametrize(
     ("name", "platform", "complaint"),
     [("pallas", "cpu", "cannot run on a cpu"), ("cudnn", "tpu", "cannot run"), ("palas", "tpu", "'pallas'")],
 )
-def test_no_silent_fallback(name, platform, complaint):
+def test_another_platforms_backend_is_refused(name, platform, complaint):
     with pytest.raises(UserError, match=complaint):
         resolve_backend(name, platform)
 
@@ -84,12 +76,18 @@ def test_cudnn_lowers_for_cuda_with_no_dense_array(monkeypatch, capability, dim)
 
 
 @pytest.mark.parametrize(
-    ("capability", "case", "complaint"),
-    [("8.0", {"dim": 128}, "allows 128"), ("7.5", {}, "7.5"), ("9.0", {"dtype": np.float32}, "bfloat16")],
+    ("capability", "case", "reason"),
+    [
+        ("8.0", {"dim": 128}, "allows 128"),
+        ("7.5", {}, "Ampere"),
+        ("gfx942", {}, "NVIDIA"),
+        ("9.0", {"dtype": np.float32}, "bfloat16"),
+    ],
 )
-def test_cudnn_refuses_what_it_cannot_run(monkeypatch, capability, case, complaint):
-    with pytest.raises(UserError, match=complaint):
-        lower_for_cuda(monkeypatch, capability, **case)
+def test_what_cudnn_cannot_take_goes_to_xla(monkeypatch, capsys, capability, case, reason):
+    console.log_once.cache_clear()
+    assert "__cudnn" not in lower_for_cuda(monkeypatch, capability, **case)
+    assert reason in capsys.readouterr().err
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs jax[tpu]")

@@ -78,6 +78,23 @@ def test_a_template_that_ignores_tools_gets_them_as_text(capsys):
     assert "ignores tools" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("name", ["mistral_7b_v0_3", "mistral_nemo", "qwen3", "llama3_1", "qwen3_5_nothink"])
+def test_no_system_turn_is_lost_wherever_the_history_ends(name):
+    renderer = Renderer(make_tokenizer(name))
+    history = [*HISTORY[:-1], assistant("Done."), system("New rule."), *HISTORY[1:-1]]
+    for messages in (history[:2], history[:4], history[:-2], history):
+        text = renderer.render(messages, TOOLS).text
+        assert all(text.count(turn["content"]) == 1 for turn in messages if turn["role"] == "system")
+    assert renderer.prompt(HISTORY[:2], TOOLS).tolist() == official(renderer.tokenizer, HISTORY[:2], TOOLS)
+
+
+def test_a_template_that_keeps_only_the_last_turns_is_refused():
+    tokenizer = make_tokenizer()
+    tokenizer.chat_template = "{% for m in messages[-2:] %}{{ m.content }}<|im_end|>{% endfor %}"
+    with pytest.raises(hlt.UserError, match="loses part of a longer history"):
+        Renderer(tokenizer)
+
+
 def test_a_template_that_loses_the_policy_is_refused():
     tokenizer = make_tokenizer()
     tokenizer.chat_template = "{{ messages[-1].content }}"
