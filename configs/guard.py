@@ -10,9 +10,9 @@ VARIANTS = ("escape", "history")
 def get_config(variant: str = "escape") -> ConfigDict:
     if variant not in VARIANTS:
         raise errors.unknown("guard variant", variant, VARIANTS)
-    config = defaults.job("guard", target=variant)
+    config = defaults.job(
+        "guard", target=variant, probe=defaults.probe(variant), search=defaults.search(variant)
+    )
     if variant == "history":
         config.data.source = "builtin"
-        config.probe.examples = 88
-        config.search.update(examples=44, spans=("tools_request",))
     return config

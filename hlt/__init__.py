@@ -6,7 +6,7 @@ The names below are the public Python API. Each is imported on first use, so tha
 import importlib
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "load": "hlt.api",

@@ -17,6 +17,7 @@ def load(
     source: str | os.PathLike[str],
     *,
     guard: str | os.PathLike[str] = "",
+    checkpoint: str | int = "",
     dtype: str = "auto",
     attention: str = "auto",
     thinking: bool = False,
@@ -27,12 +28,13 @@ def load(
 ) -> LocalPolicy:
     """Opens a hub name, a Hugging Face folder or a training workdir.
 
-    The options are the `model.*` config keys of the same names. `mesh` is a `jax.sharding.Mesh` with the axes
-    data, fsdp and tensor; by default the weights are spread over all devices.
+    `checkpoint` is a step, `last` or `best`, and must be given for a run that has not finished. `mesh` is a
+    `jax.sharding.Mesh` with the axes data, fsdp and tensor; by default the weights are spread over all devices.
+    The other options are the `model.*` config keys of the same names.
     """
     may_detect_cluster()
     cache_compilations()
-    found = find_source(os.fspath(source))
+    found = find_source(os.fspath(source), str(checkpoint))
     compute = choose_compute(mesh or make_mesh(), dtype, attention)
     _ = found.architecture  # an unsupported model is refused before its tokenizer is read
     renderer = Renderer.load(found.folder, thinking)

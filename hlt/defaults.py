@@ -9,6 +9,8 @@ from hlt import jobs
 from hlt.bench.settings import BenchSettings, DataSettings
 from hlt.distill.settings import METHODS, Recipe, TeacherSettings
 from hlt.errors import unknown
+from hlt.escape.settings import ProbeSettings, SearchSettings
+from hlt.logs.settings import LogSettings
 from hlt.policy.protocol import Sampling
 from hlt.policy.settings import MeshSettings, ModelSettings
 
@@ -32,6 +34,10 @@ def sampling(max_new_tokens: int = 256) -> dict[str, Any]:
     return dataclasses.asdict(Sampling(max_new_tokens))
 
 
+def logs(source: str) -> dict[str, Any]:
+    return dataclasses.asdict(LogSettings(source=source))
+
+
 def data(split: str) -> dict[str, Any]:
     return dataclasses.asdict(DataSettings(split=split))
 
@@ -48,3 +54,12 @@ def train(method: str) -> dict[str, Any]:
     if method not in METHODS:
         raise unknown("training method", method, METHODS)
     return dataclasses.asdict(Recipe()) | METHODS[method]
+
+
+def probe(target: str) -> dict[str, Any]:
+    return dataclasses.asdict(ProbeSettings()) | ({"examples": 88} if target == "history" else {})
+
+
+def search(target: str) -> dict[str, Any]:
+    history = {"examples": 44, "spans": ("tools_request",)}
+    return dataclasses.asdict(SearchSettings()) | (history if target == "history" else {})

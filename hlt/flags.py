@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from absl import flags
-from ml_collections import ConfigDict, config_flags
+from ml_collections import ConfigDict
 
 from hlt import defaults, jobs
 from hlt.errors import UserError, unknown
@@ -22,8 +22,8 @@ _PACKAGE = Path(__file__).parent
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 _OPTION = re.compile(r"--?(?:no)?([a-z][^=]*)")
-# config_flags takes a key such as `items` for the ConfigDict's method, so it is shown `items_` instead.
-_METHOD_NAME = re.compile(rf"^(--?(?:no)?config(?:\.\w+)*\.(?:{'|'.join(dir(ConfigDict))}))(?==|$)")
+_DEFINE = {bool: flags.DEFINE_boolean, int: flags.DEFINE_integer, float: flags.DEFINE_float}
+_GONE = "CHANGELOG.md says what became of each key that is gone."
 _USAGE = """\
 Usage: hlt --config=NAME[:VARIANT] [--workdir=DIR] [--config.KEY=VALUE ...]
 
@@ -38,6 +38,7 @@ Bundled configs:"""
 class Command:
     config: ConfigDict
     workdir: str
+    given: tuple[str, ...]  # the keys that flags set
 
 
 def parse(arguments: Sequence[str]) -> Command | str:
@@ -58,7 +59,7 @@ def parse(arguments: Sequence[str]) -> Command | str:
     if known.help:
         return _help(config)
     name = Path(known.config).name.replace(".py", "").replace(":", "-")
-    return Command(config, known.workdir or f"runs/{name}")
+    return Command(config, known.workdir or f"runs/{name}", tuple(given))
 
 
 def load_config(spec: str) -> ConfigDict:
@@ -79,6 +80,7 @@ def load_config(spec: str) -> ConfigDict:
         raise UserError(
             f"{path} must define get_config(), returning a config with a job: {error!r}"
         ) from None
+    _check_keys(config, path)
     return config
 
 
@@ -96,27 +98,30 @@ def _settings(config: ConfigDict) -> dict[str, Any]:
     return {key: value for key, value in flatten(config.to_dict()).items() if key != "job"}
 
 
+def _check_keys(config: ConfigDict, path: Path) -> None:
+    """A key that nothing reads would be ignored in silence. A suite of the user's may add keys of its own."""
+    declared = dict(by_key(jobs.settings_of(config.job)))
+    sections = {key.partition(".")[0] for key in declared}
+    for key in _settings(config):
+        top = key.partition(".")[0]
+        if key not in declared and top not in declared and (config.job in jobs.JOBS or top in sections):
+            raise UserError(f"{path}: {unknown('key', key, declared)} {_GONE}")
+
+
 def _read_overrides(config: ConfigDict, arguments: list[str]) -> dict[str, Any]:
     """The values that `--config.KEY=VALUE` flags give, by key."""
     settings, known = _settings(config), flags.FlagValues()
     options = [*(f"--config.{key}" for key in settings), "--config", "--workdir", "--help"]
     for named in filter(None, map(_OPTION.match, arguments)):
         if f"--{named[1]}" not in options:
-            raise unknown("option", named[0], options)
-    arguments = [_METHOD_NAME.sub(r"\1_", argument) for argument in arguments]
-    config_flags.DEFINE_config_dict("config", _as_scalars(config), flag_values=known, sys_argv=arguments)
+            raise UserError(f"{unknown('option', named[0], options)} {_GONE}")
+    for key, default in settings.items():
+        define: Any = _DEFINE.get(type(default), flags.DEFINE_string)
+        define(f"config.{key}", None, "", flag_values=known)
     if stray := _read(known, arguments):
         raise UserError(f"Unexpected argument {stray[0]!r}. Write options as --config.KEY=VALUE.")
-    overrides = config_flags.get_override_values(known["config"])
-    given = {key if key in settings else key.removesuffix("_"): value for key, value in overrides.items()}
-    return {key: _as_declared(key, value, settings[key]) for key, value in given.items()}
-
-
-def _as_scalars(value: Any) -> Any:
-    """config_flags takes a tuple only as a Python literal. So it is given text in place of each tuple."""
-    if isinstance(value, ConfigDict):
-        return ConfigDict({key + "_" * hasattr(ConfigDict, key): _as_scalars(value[key]) for key in value})
-    return value if isinstance(value, int | float) else ""
+    given = {key: known[f"config.{key}"].value for key in settings}
+    return {key: _as_declared(key, value, settings[key]) for key, value in given.items() if value is not None}
 
 
 def _as_declared(key: str, value: Any, default: Any) -> Any:

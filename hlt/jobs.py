@@ -4,12 +4,13 @@ import dataclasses
 import importlib
 import pkgutil
 import types
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from etils import epath
 from ml_collections import ConfigDict
 
-from hlt import common, settings
+from hlt import common, migration, settings
 from hlt.errors import unknown
 from hlt.runtime import caches, files, hosts, workdir
 from hlt.suites import runner as suites
@@ -64,22 +65,23 @@ def report_of(name: str) -> Any:
     return importlib.import_module(f"hlt.{JOBS.get(name, ANY_SUITE).report}")
 
 
-def run(config: ConfigDict, location: str) -> tuple[dict[str, Any], epath.Path]:
-    """The job's metrics, and its workdir."""
-    settings.check(settings_of(config.job), workdir.flatten(config.to_dict()))
-    stored = common.without_keys(config)
+def run(config: ConfigDict, location: str, given: Collection[str] = ()) -> tuple[dict[str, Any], epath.Path]:
+    """The job's metrics, and its workdir. `given` are the keys that flags set."""
     if config.job not in JOBS and not suites.find(config.job):
         raise unknown("job", config.job, JOBS)
+    declared, folder = settings_of(config.job), workdir.resolve(location)
+    settings.check(declared, workdir.flatten(config.to_dict()))
     job = importlib.import_module(f"hlt.{JOBS.get(config.job, ANY_SUITE).run}")
     from hlt import inputs, report
 
-    folder = workdir.resolve(location)
+    free_keys = [*_FREE_KEYS, *getattr(job, "FREE_KEYS", ())]
+    migrated = migration.migrate(config, declared, folder, {*given, *_changed(config), *free_keys})
+    free_keys += migrated.get("retired", ())
+    stored = common.without_keys(config)
     found = inputs.fingerprint_inputs(workdir.flatten(config.to_dict()), folder)
-    free_keys = (*_FREE_KEYS, *getattr(job, "FREE_KEYS", ()))
-    with workdir.opened(location, stored, free_keys, found, _changed(config)):
-        if (
-            not hosts.is_alone()
-        ):  # Only the first host writes compiled programs, so the others must read its folder.
+    with workdir.opened(folder, stored, free_keys, found, changed=_changed(config), migrated=migrated):
+        # Only the first host writes compiled programs, so the others must read its folder.
+        if not hosts.is_alone():
             caches.cache_compilations(str(folder / workdir.COMPILED))
         inputs.check_items(config.get("data", {}).get("source", ""), folder)
         metrics = job.run(config, folder)

@@ -5,8 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hlt import flags
-from hlt import jobs as runner
+from hlt import flags, jobs
 from hlt.errors import Terminated, UserError
 from hlt.runtime import caches, hosts
 
@@ -30,8 +29,8 @@ def _execute(command: flags.Command) -> tuple[dict[str, Any], int]:
     from hlt import report
 
     hosts.join()
-    metrics, folder = runner.run(command.config, command.workdir)
-    shown = runner.report_of(command.config.job)
+    metrics, folder = jobs.run(command.config, command.workdir, command.given)
+    shown = jobs.report_of(command.config.job)
     if hosts.is_first():
         report.print_report(shown, metrics, folder)
     verdict, _, _ = report.gather(shown, metrics, folder)
@@ -43,9 +42,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = flags.parse(sys.argv[1:] if arguments is None else arguments)
         if isinstance(command, str):
             print(command)
-        else:
-            caches.share_one_heap()
-            return _execute(command)[1]
+            return 0
+        caches.share_one_heap()
+        return _execute(command)[1]
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
@@ -55,7 +54,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. The same command resumes.", file=sys.stderr)
         return 130
-    return 0
 
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ def _training_items(source: str) -> Iterator[Item]:
 
 def _changed_weights(run: _Evaluation) -> Iterator[str]:
     model = {key: run.settings.get(key) for key in (*_WEIGHTS, "model.endpoint")}
-    scored, now = workdir.read_inputs(run.folder), fingerprint_inputs(model, run.folder)
+    scored, now = workdir.read_stamp(run.folder, "inputs"), fingerprint_inputs(model, run.folder)
     for key in _WEIGHTS:
         if scored.get(key) != now.get(key):
             state = "is not what" if key in now else "cannot be found from here, so it may not be what"

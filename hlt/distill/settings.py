@@ -100,8 +100,7 @@ class DemoJob(DistillJob):
 
 @dataclasses.dataclass(frozen=True)
 class ReplicateJob(DistillJob):
-    """Its config file adds `table`, which holds the rows."""
-
+    table: dict = dataclasses.field(default_factory=dict, metadata={"help": "the rows", "allowed": ()})
     data: DataSettings = DataSettings()  # This is what is scored. Training takes the `train` split.
     sampling: Sampling = Sampling(max_new_tokens=128)
     rows: tuple[str, ...] = setting((), "those to run; empty runs all that are not optional")

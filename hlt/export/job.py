@@ -10,15 +10,14 @@ import jax
 from etils import epath
 from ml_collections import ConfigDict
 
-from hlt import common, console
-from hlt.errors import UserError, unknown
+from hlt import common
+from hlt.errors import UserError
 from hlt.model.huggingface import write_model
 from hlt.model.sources import ModelSource, find_source, load_model
 from hlt.runtime import files, hosts
 from hlt.runtime.compute import DTYPES, choose_compute
 
 _STAMP = "export.json"
-_NO_GUARD = "A guard is not in these weights. It works only in hlt's own sampler, through model.guard."
 _COPIED = (
     "tokenizer*",
     "*_tokens*.json",
@@ -31,15 +30,8 @@ _COPIED = (
 
 
 def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
-    return export(chosen_source(config), common.open_mesh(config), config.model.dtype, workdir / "hf")
-
-
-def chosen_source(config: ConfigDict) -> ModelSource:
-    if config.model.dtype not in DTYPES:
-        raise unknown("model.dtype", config.model.dtype, DTYPES)
-    if config.model.guard:
-        console.warn(_NO_GUARD)
-    return find_source(config.model.source, "" if config.checkpoint == "best" else config.checkpoint)
+    source = find_source(config.model.source, config.checkpoint)
+    return export(source, common.open_mesh(config), config.model.dtype, workdir / "hf")
 
 
 def export(source: ModelSource, mesh: Any, dtype: str, folder: epath.Path) -> dict[str, Any]:
@@ -58,7 +50,7 @@ def write_once(
     source: ModelSource, dtype: str, folder: epath.Path, write: Callable[[Path], Any]
 ) -> dict[str, Any]:
     """Makes `folder` appear whole or not at all. `write` fills a folder, and returns the weights that it wrote."""
-    stamp = {"step": int(source.revision) if source.notes else None, "dtype": dtype, "guard": _NO_GUARD}
+    stamp = {"step": int(source.revision) if source.notes else None, "dtype": dtype}
     if folder.exists():
         stored = files.read_json(folder / _STAMP) if (folder / _STAMP).exists() else {}
         if not stamp.items() <= stored.items():
@@ -67,7 +59,7 @@ def write_once(
 
     local = files.is_local(folder) and hosts.is_first()
     with tempfile.TemporaryDirectory(
-        ".partial", f"{folder.name}-", folder.parent if local else None
+        files.PARTIAL, f"{folder.name}-", folder.parent if local else None
     ) as scratch:
         staged = Path(scratch, folder.name)
         staged.mkdir()

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from hlt import common
 from hlt.errors import UserError
-from hlt.export.job import chosen_source, write_once
+from hlt.export.job import write_once
 from hlt.model.huggingface import write_adapter
 from hlt.model.sources import find_source, with_trained_weights
 from hlt.model.weights import abstract_model
@@ -16,7 +16,7 @@ from hlt.runtime.compute import DTYPES, Compute
 
 
 def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
-    source = chosen_source(config)
+    source = find_source(config.model.source, config.checkpoint)
     if not (source.notes and source.notes["tuning"]["rank"]):
         raise UserError(
             f"{source.name} holds no LoRA. Name a run with train.lora_rank above 0, or use --config=export."

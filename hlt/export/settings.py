@@ -11,14 +11,13 @@ from hlt.settings import JobSettings, setting
 class ExportedModel:
     source: str = setting("", "a training workdir")
     dtype: str = setting("float32", "bfloat16 rounds away part of a small update", ("float32", "bfloat16"))
-    guard: str = setting("", "never exported; setting it only brings a warning that says so")
 
 
 @dataclasses.dataclass(frozen=True)
 class ExportJob(JobSettings):
     model: ExportedModel = ExportedModel()
     mesh: MeshSettings = MeshSettings()
-    checkpoint: str = setting("best", "best, last or a step")
+    checkpoint: str = setting("", "best, last or a step; empty is the best of a run that has finished")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -42,7 +42,7 @@ def find_architecture(name: str) -> Architecture:
 
 
 def find_source(name: str, revision: str = "") -> ModelSource:
-    """For a workdir, `revision` is a step, `last`, or by default the step that validated best."""
+    """For a workdir, `revision` is a step, `last` or `best`. By default it is the best of a finished run."""
     if not name:
         raise UserError(
             "model.source is empty. Give a hub name, a Hugging Face folder or a training workdir."
@@ -54,11 +54,16 @@ def find_source(name: str, revision: str = "") -> ModelSource:
 
     from hlt.runtime import checkpoints  # Orbax is slow to import
 
-    workdir.read_config(path)
+    planned = workdir.read_config(path).get("train", {}).get("steps", 0)
     steps, newest = checkpoints.steps(path), checkpoints.newest_notes(path)
     if not newest:
         raise UserError(
             f"The workdir {path} holds no readable checkpoint. Name the workdir of a training run."
+        )
+    if not revision and (done := newest["progress"]["steps"]) < planned:
+        raise UserError(
+            f"{path} has trained for {done} of its {planned} steps. Run its command again to finish it. To use it "
+            "as it is, name a checkpoint: --config=export --config.checkpoint=last, or hlt.load(checkpoint='last')."
         )
     if revision in ("", "best"):
         revision = str(newest["progress"]["best_step"])
@@ -74,7 +79,7 @@ def find_source(name: str, revision: str = "") -> ModelSource:
 
 def _check_base(trained: epath.Path, name: str, revision: str) -> None:
     """A checkpoint holds only what training changed, so it is worthless on other weights."""
-    if recorded := workdir.read_inputs(trained).get("model.source"):
+    if recorded := workdir.read_stamp(trained, "inputs").get("model.source"):
         changed = fingerprints.changed_parts(recorded, fingerprints.of_model(workdir.resolve(name)))
         if changed := [part for part in changed if not revision or part == f"step {revision}"]:
             raise UserError(

@@ -16,6 +16,7 @@ from hlt.runtime import hosts
 
 Record = dict[str, Any]
 
+PARTIAL = ".partial"  # ends the name of what is still being written
 _SECONDS_BETWEEN_UPLOADS = 10
 
 # Orbax and the other hosts write to a bucket too, so a remembered listing of it would soon be wrong.
@@ -32,7 +33,7 @@ def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
             with path.open("wb") as file:
                 shutil.copyfileobj(staged, file)
         return
-    partial = path.with_name(f"{path.name}.partial")
+    partial = path.with_name(path.name + PARTIAL)
     try:
         with partial.open("wb") as file:
             yield file

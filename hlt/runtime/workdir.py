@@ -1,8 +1,10 @@
-"""A run's folder: locked while the run lasts, and tied to the config that filled it."""
+"""A run's folder: hlt's own, locked while the run lasts, and tied to the config that filled it."""
 
 import contextlib
 import importlib.metadata
 import platform
+import re
+import shutil
 import time
 import urllib.parse
 from collections.abc import Collection, Iterator
@@ -21,19 +23,15 @@ from hlt.runtime.fingerprints import Fingerprint, changed_parts
 FORMAT_VERSION = 1
 COMPILED = "compiled"  # the folder in which several hosts share compiled programs
 
-_STAMPS = ("format_version", "versions", "inputs", "changed")
+_STAMPS = ("format_version", "versions", "inputs", "changed", "migrated")
 _ANSWERS = ("predictions.jsonl", "episodes.jsonl")
 _SUMMARIES = {"metrics.json", "scores.jsonl", "cases.jsonl", "report.html"}
 _ITEM_FILES = {"items.jsonl", "build.json"}
-_OUTPUTS = (
-    "metrics.json",
-    "report.html",
-    "items.jsonl",
-    "predictions.jsonl",
-    "train.jsonl",
-    "checkpoints",
-    "hf",
-)
+_NEVER_OURS = (".log", ".out", ".err", ".txt", ".md", ".sh", ".py")  # A new workdir may hold such files.
+# Each library has an error of its own for a full disk, but all quote the system's words.
+_FULL_DISK = re.compile("No space left on device|Disk quota exceeded|File too large|disk is full")
+
+_in_use: set[epath.Path] = set()  # A job may prepare folders inside its own for the jobs that it runs.
 
 
 def resolve(location: str) -> epath.Path:
@@ -42,47 +40,44 @@ def resolve(location: str) -> epath.Path:
 
 @contextlib.contextmanager
 def opened(
-    location: str,
+    workdir: epath.Path,
     config: dict[str, Any],
     free_keys: Collection[str],
-    inputs: dict[str, Fingerprint] | None = None,
-    changed: Collection[str] = (),
-) -> Iterator[epath.Path]:
+    inputs: dict[str, Fingerprint],
+    **stamps: Any,
+) -> Iterator[None]:
     """Claims a workdir for `config`, and for the content of the `inputs` that its keys name.
 
     Only `free_keys`, and keys under them, may differ from an earlier run's.
     """
-    workdir = resolve(location)
     with contextlib.ExitStack() as stack:
+        stack.enter_context(_explaining_a_full_disk(workdir))
         with hosts.first_goes_first():
             if hosts.is_first():
-                stack.enter_context(_locked(workdir) if files.is_local(workdir) else _marked(workdir))
                 _check_ours(workdir)
-                stored = binding_settings(workdir)
-                fixed = {key: value for key, value in stored.items() if not _is_under(key, free_keys)}
+                stack.enter_context(_locked(workdir) if files.is_local(workdir) else _marked(workdir))
+                fixed = {k: v for k, v in binding_settings(workdir).items() if not is_under(k, free_keys)}
                 _check_settings(workdir, fixed, flatten(config))
-                recorded = {key: parts for key, parts in read_inputs(workdir).items() if key in fixed}
-                _check_inputs(workdir, fixed, recorded, inputs or {})
-                stamps = {"format_version": FORMAT_VERSION, "versions": _versions(), "changed": list(changed)}
+                recorded = {
+                    key: parts for key, parts in read_stamp(workdir, "inputs").items() if key in fixed
+                }
+                _check_inputs(workdir, fixed, recorded, inputs)
+                stamps |= {"versions": _versions(), "inputs": recorded | inputs}
                 files.write_json(
-                    workdir / "config.json", stamps | config | {"inputs": recorded | (inputs or {})}
+                    workdir / "config.json", {"format_version": FORMAT_VERSION} | config | stamps
                 )
-        yield workdir
+        _in_use.add(workdir)
+        stack.callback(_in_use.remove, workdir)
+        yield
 
 
-def read_inputs(workdir: epath.Path) -> dict[str, Fingerprint]:
-    """The fingerprints of a run's inputs, by config key. Version 0.1.0 recorded none."""
-    path = workdir / "config.json"
-    return files.read_json(path).get("inputs", {}) if path.exists() else {}
+def read_stamp(workdir: epath.Path, name: str) -> dict[str, Any]:
+    """What config.json records beside the settings, such as the fingerprints under `inputs`."""
+    return _read(workdir).get(name, {}) if (workdir / "config.json").exists() else {}
 
 
 def read_config(workdir: epath.Path) -> dict[str, Any]:
-    stored = files.read_json(workdir / "config.json")
-    if not isinstance(stored, dict) or "format_version" not in stored:
-        raise UserError(f"{workdir} holds a config.json that hlt did not write. Choose another folder.")
-    if stored["format_version"] > FORMAT_VERSION:
-        raise UserError(f"{workdir} has format version {stored['format_version']}. Upgrade hlt to open it.")
-    return {key: value for key, value in stored.items() if key not in _STAMPS}
+    return {key: value for key, value in _read(workdir).items() if key not in _STAMPS}
 
 
 def binding_settings(workdir: epath.Path) -> dict[str, Any]:
@@ -90,26 +85,19 @@ def binding_settings(workdir: epath.Path) -> dict[str, Any]:
     if not (workdir / "config.json").exists():
         return {}
     stored = flatten(read_config(workdir))
-    made = {path.name for path in workdir.iterdir() if not _is_empty(path)} - {
-        "config.json",
-        ".lock",
-        COMPILED,
-    }
-    if any((workdir / name).exists() and name not in made for name in _ANSWERS):
-        made -= _SUMMARIES  # They sum up nothing but errors.
+    made = _contents(workdir) - {"config.json", COMPILED}
+    if any((workdir / name).exists() and _holds_only_errors(workdir / name) for name in _ANSWERS):
+        made -= {*_ANSWERS, *_SUMMARIES}
+    if not made:
+        return {}
     if made <= _ITEM_FILES:  # The earlier run stopped early, as on a mistyped model, which may now be mended.
-        return {key: value for key, value in stored.items() if made and (key == "job" or shapes_items(key))}
+        return {key: value for key, value in stored.items() if key == "job" or shapes_items(key)}
     return stored
 
 
 def shapes_items(key: str) -> bool:
     """Whether a setting decides what the items are, as opposed to which of them a job uses."""
-    return _is_under(key, ("seed", "data", "bench")) and key not in ("data.split", "data.limit")
-
-
-def is_same(stored: Any, value: Any) -> bool:
-    """JSON stores a tuple as a list."""
-    return stored == value or (isinstance(value, tuple) and stored == list(value))
+    return is_under(key, ("seed", "data", "bench")) and key not in ("data.split", "data.limit")
 
 
 def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -118,6 +106,39 @@ def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in config.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
+
+
+def _read(workdir: epath.Path) -> dict[str, Any]:
+    stored = files.read_json(workdir / "config.json")
+    if not isinstance(stored, dict) or "format_version" not in stored:
+        raise UserError(f"{workdir} holds a config.json that hlt did not write. Choose another folder.")
+    if stored["format_version"] > FORMAT_VERSION:
+        raise UserError(f"{workdir} has format version {stored['format_version']}. Upgrade hlt to open it.")
+    return stored
+
+
+def _check_ours(workdir: epath.Path) -> None:
+    """A run starts only where there is nothing that it could write over."""
+    if (workdir / "config.json").exists():
+        _read(workdir)
+    elif workdir.exists() and not _in_use.intersection(workdir.parents) and (found := _contents(workdir)):
+        raise UserError(
+            f"{workdir} holds {min(found)} but is no workdir of hlt. Give a new or empty folder as --workdir."
+        )
+
+
+def _contents(workdir: epath.Path) -> set[str]:
+    """The names that a job could have written, and that hold something."""
+    paths = (path for path in workdir.iterdir() if not path.name.startswith("."))
+    return {path.name for path in paths if not (path.name.endswith(_NEVER_OURS) or _is_empty(path))}
+
+
+def _is_empty(path: epath.Path) -> bool:
+    return all(map(_is_empty, path.iterdir())) if path.is_dir() else not path.stat().length
+
+
+def _holds_only_errors(answers: epath.Path) -> bool:
+    return all(isinstance(record, dict) and record.get("error") for record in files.read_records(answers))
 
 
 @contextlib.contextmanager
@@ -130,7 +151,17 @@ def _locked(workdir: epath.Path) -> Iterator[None]:
             f"Another run is using {workdir}. Wait for it, or choose another --workdir."
         ) from None
     with lock:
-        yield
+        _remove_partial_files(workdir)  # A run that is killed cannot remove its own.
+        try:
+            yield
+        finally:
+            _remove_partial_files(workdir)
+
+
+def _remove_partial_files(workdir: epath.Path) -> None:
+    for pattern in (f"*{files.PARTIAL}", "checkpoints/*.orbax-checkpoint-tmp*"):
+        for path in Path(workdir).glob(pattern):
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
 
 
 @contextlib.contextmanager
@@ -149,23 +180,31 @@ def _marked(workdir: epath.Path) -> Iterator[None]:
         marker.unlink(missing_ok=True)
 
 
-def _check_ours(workdir: epath.Path) -> None:
-    present = {path.name for path in workdir.iterdir()}
-    if "config.json" not in present and (clash := sorted(present.intersection(_OUTPUTS))):
-        raise UserError(f"{workdir} holds {clash[0]} but is no workdir of hlt. Choose another --workdir.")
+@contextlib.contextmanager
+def _explaining_a_full_disk(workdir: epath.Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, UserError) or not (cause := _FULL_DISK.search(str(error))):
+            raise
+        raise UserError(
+            f"The run in {workdir} could not write: {cause[0]}. What it finished is intact. "
+            "Make room there and in the temporary folder, and run the same command again."
+        ) from None
 
 
 def _check_settings(workdir: epath.Path, fixed: dict[str, Any], settings: dict[str, Any]) -> None:
+    differences = []
     for key, value in settings.items():
-        if is_same(fixed.get(key, value), value):
+        stored = fixed.get(key, value)
+        if stored == value or (isinstance(value, tuple) and stored == list(value)):  # JSON has no tuples.
             continue
-        if not key.endswith("endpoint") or _server(fixed[key]) != _server(value):
-            raise UserError(
-                f"{workdir} was made with {key}={fixed[key]!r}, not {value!r}. "
-                "Use that value to resume, or choose another --workdir."
-            )
-        console.warn(
-            f"{workdir} was begun at {fixed[key]}. It goes on at {value}, as if that is the same model."
+        if not (key.endswith("endpoint") and _server(stored) == _server(value)):
+            differences.append(f"{key}={stored!r}, not {value!r}")
+    if differences:
+        raise UserError(
+            f"{workdir} was made with {'; '.join(differences[:8])}. "
+            "Use the stored values to resume, or choose another --workdir."
         )
 
 
@@ -186,15 +225,8 @@ def _check_inputs(
             )
 
 
-def _is_under(key: str, names: Collection[str]) -> bool:
+def is_under(key: str, names: Collection[str]) -> bool:
     return any(key == name or key.startswith(f"{name}.") for name in names)
-
-
-def _is_empty(path: epath.Path) -> bool:
-    """A file of answers that are all errors holds nothing to keep either."""
-    if path.name in _ANSWERS:
-        return all(isinstance(record, dict) and record.get("error") for record in files.read_records(path))
-    return all(map(_is_empty, path.iterdir())) if path.is_dir() else not path.stat().length
 
 
 def _versions() -> dict[str, str]:

@@ -78,7 +78,7 @@ def test_a_template_that_ignores_tools_gets_them_as_text(capsys):
     assert "ignores tools" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["mistral_7b_v0_3", "mistral_nemo", "qwen3", "llama3_1", "qwen3_5_nothink"])
+@pytest.mark.parametrize("name", ["mistral_7b_v0_3", "mistral_nemo", "qwen3", "qwen3_vl", "qwen3_5_nothink"])
 def test_no_system_turn_is_lost_wherever_the_history_ends(name):
     renderer = Renderer(make_tokenizer(name))
     history = [*HISTORY[:-1], assistant("Done."), system("New rule."), *HISTORY[1:-1]]

@@ -1,6 +1,5 @@
 """The demo, distill and export jobs, through the command line."""
 
-import json
 import shutil
 
 import numpy as np
@@ -55,7 +54,6 @@ def test_full_fine_tuning_learns_and_the_best_step_is_kept(tmp_path, train_flags
     source = f"--config.model.source={workdir}"
     assert run("export", tmp_path / "best", source)["step"] == 4
     assert run("export", tmp_path / "last", source, "--config.checkpoint=last")["step"] == 12
-    assert "guard is not in" in json.loads((tmp_path / "best/hf/export.json").read_text())["guard"]
     best, last = (tiny.reference_logits(tmp_path / name / "hf", IDS) for name in ("best", "last"))
     np.testing.assert_allclose(best, hlt.load(workdir).logits(IDS), atol=1e-4, rtol=0)
     assert np.abs(best - last).max() > 0.01

@@ -29,7 +29,12 @@ def write_run(workdir, base, tuning, scan=False):
     weights = jax.tree.map(
         lambda w: w + 0.2 * random.standard_normal(w.shape, np.float32), tuning.initial(model, 0)
     )
-    notes = {"base": [str(base), ""], "tuning": vars(tuning), "scan": scan, "progress": {"best_step": 1}}
+    notes = {
+        "base": [str(base), ""],
+        "tuning": vars(tuning),
+        "scan": scan,
+        "progress": {"best_step": 1, "steps": 1},
+    }
     with checkpoints.saving(epath.Path(workdir), lambda: 1) as save:
         save(1, notes, weights=weights)
     files.write_json(epath.Path(workdir / "config.json"), {"format_version": 1, "job": "distill"})

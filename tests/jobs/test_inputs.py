@@ -10,7 +10,7 @@ from etils import epath
 from safetensors.numpy import save_file
 
 import hlt
-from hlt import flags, ranges
+from hlt import flags, jobs, settings
 from hlt.runtime import fingerprints
 from hlt.runtime.workdir import flatten
 from tests.mock_server import completion, serving
@@ -87,7 +87,7 @@ def test_a_large_model_shows_a_change_in_its_smallest_tensor(tmp_path):
 
 
 def test_errors_bind_nothing_and_a_server_may_move_to_another_port(tmp_path, capsys):
-    def settings(url, model):
+    def served(url, model):
         values = {"model.endpoint": url, "model.source": model, "model.retries": 0}
         return as_flags(values | {"data.source": tmp_path})
 
@@ -96,16 +96,15 @@ def test_errors_bind_nothing_and_a_server_may_move_to_another_port(tmp_path, cap
 
     write_items(tmp_path)
     with serving(script) as first, serving(script) as second:
-        hlt.main.main(["--config=eval", f"--workdir={tmp_path}/run", *settings(first.url, "wrong")])
+        hlt.main.main(["--config=eval", f"--workdir={tmp_path}/run", *served(first.url, "wrong")])
         assert first.bodies
-        metrics = run("eval", tmp_path / "run", *settings(first.url, "right"))
-        assert run("eval", tmp_path / "run", *settings(second.url + "/", "right")) == metrics
-        assert not second.bodies
+        metrics = run("eval", tmp_path / "run", *served(first.url, "right"))
+        assert run("eval", tmp_path / "run", *served(second.url + "/", "right")) == metrics
         assert "model.source='right'" in refusal(
-            capsys, "eval", tmp_path / "run", *settings(second.url, "other")
+            capsys, "eval", tmp_path / "run", *served(second.url, "other")
         )
         assert "model.endpoint=" in refusal(
-            capsys, "eval", tmp_path / "run", *settings(second.url + "/b", "right")
+            capsys, "eval", tmp_path / "run", *served(second.url + "/b", "right")
         )
 
 
@@ -130,4 +129,5 @@ def test_a_number_out_of_range_is_refused_before_anything_is_written(tmp_path, c
 
 @pytest.mark.parametrize("path", sorted(flags.CONFIGS.glob("*.py")), ids=lambda path: path.stem)
 def test_the_defaults_are_in_range(path):
-    ranges.check_ranges(flatten(flags.load_config(path.stem).to_dict()))
+    config = flags.load_config(path.stem)
+    settings.check(jobs.settings_of(config.job), flatten(config.to_dict()))

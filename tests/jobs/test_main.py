@@ -1,12 +1,18 @@
+import dataclasses
+import re
 import subprocess
 import sys
 
 import pytest
 
 from hlt import flags
+from hlt.bench import settings as bench_settings
 from hlt.main import main
 from hlt.runtime import workdir
-from tests.runs import ROOT, refusal
+from hlt.settings import SHARE, setting
+from tests.runs import ROOT, refusal, run
+
+LOG = ROOT / "tests/logs/layouts/clean.jsonl"
 
 
 def test_help_lists_the_configs_without_loading_jax():
@@ -46,12 +52,28 @@ def test_a_typing_mistake_gets_the_nearest_name(tmp_path, capsys, config, flag, 
     assert complaint in refusal(capsys, config, tmp_path, flag)
 
 
-def test_a_workdir_takes_one_run_at_a_time_and_overwrites_nothing(tmp_path, capsys):
-    with workdir.opened(str(tmp_path / "busy"), {}, ()):
-        assert "Another run" in refusal(capsys, "bench", tmp_path / "busy")
-    (tmp_path / "items.jsonl").write_text("mine")
-    assert "no workdir of hlt" in refusal(capsys, "bench", tmp_path)
-    assert (tmp_path / "items.jsonl").read_text() == "mine"
+def test_a_key_that_is_gone_points_to_the_changelog(tmp_path, capsys):
+    (config := tmp_path / "mine.py").write_text(
+        "from hlt import defaults\n"
+        "def get_config():\n"
+        "    return defaults.job('distill', train={'validation_mean': 'harmonic'})\n"
+    )
+    for arguments in ([config], ["distill", "--config.train.validation_mean=harmonic"]):
+        message = refusal(capsys, arguments[0], tmp_path / "run", *arguments[1:])
+        assert "train.validation_mean" in message and "CHANGELOG.md" in message and len(message) < 300
+
+
+def test_a_new_setting_is_one_field(tmp_path, capsys, monkeypatch):
+    @dataclasses.dataclass(frozen=True)
+    class BenchJob(bench_settings.BenchJob):
+        spice: float = setting(0.5, "how much to add", SHARE)
+
+    monkeypatch.setattr(bench_settings, "BenchJob", BenchJob)
+    main(["--config=bench", "--help"])
+    assert re.search("--config.spice=0.5 +how much to add", capsys.readouterr().out)
+    assert "Give a share" in refusal(capsys, "bench", tmp_path, "--config.spice=2")
+    run("bench", tmp_path, f"--config.data.source={LOG}", "--config.spice=1")
+    assert "spice=1.0, not 0.5" in refusal(capsys, "bench", tmp_path, f"--config.data.source={LOG}")
 
 
 def test_a_mistyped_model_can_be_mended_in_the_same_workdir_but_its_items_stay(tmp_path, capsys):

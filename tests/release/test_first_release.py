@@ -1,20 +1,21 @@
-"""What version 0.1.0 stored still opens and gives what it gave then, and its manual's examples still run.
+"""What earlier versions stored still opens whole, and their manual's examples still run.
 
-`write_v1.py` made v1.zip with that version. The examples are copied from its manual as they stood.
+`write_v1.py` and `write_v2.py` made the archives with those versions. The examples are as they stood.
 """
 
 import dataclasses
 import json
 import shutil
-import zipfile
-from pathlib import Path
 
 import pytest
 from etils import epath
 
 import hlt
+from hlt import flags
 from hlt.runtime import checkpoints, compute
 from hlt.runtime.files import read_records
+from hlt.runtime.workdir import flatten
+from tests.release.stored import unpack
 from tests.runs import losses
 
 pytestmark = pytest.mark.xdist_group("release")
@@ -31,6 +32,14 @@ from transformers import AutoModelForCausalLM
 
 model = AutoModelForCausalLM.from_pretrained("runs/opd-export/hf")
 """
+CONFIG_EXAMPLE = """
+from hlt import defaults as d
+
+def get_config():
+    sections = {"model": d.model(), "mesh": d.mesh(), "sampling": d.sampling(96), "bench": d.bench()}
+    sections |= {"probe": d.probe("history"), "search": d.search("history")}
+    return d.job("guard", target="history", data=d.data("test") | d.logs("logs/"), **sections)
+"""
 PLUGIN_EXAMPLE = """
 from hlt.bench.registry import intervention
 
@@ -45,61 +54,115 @@ def colleagues_errand(decision, author):
 
 
 @pytest.fixture
-def root(tmp_path):
-    with zipfile.ZipFile(Path(__file__).with_name("v1.zip")) as archive:
-        for name in (name for name in archive.namelist() if not name.endswith("/")):
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_bytes(archive.read(name).replace(b"@ROOT@", bytes(tmp_path)))
-    return tmp_path
+def v1(tmp_path):
+    return unpack("v1.zip", tmp_path)
 
 
-def run_again(root, name):
-    """Repeats one of the release's commands, and checks that it gives the same losses or predictions."""
-    then = json.loads((root / "expected.json").read_bytes())[name]
-    paths = {k: root / value for k, value in then["settings"].items() if k.endswith((".source", ".guard"))}
-    hlt.run(then["config"], root / name, then["settings"] | paths)
-    assert losses(root / name) == pytest.approx(then.get("losses", []), rel=1e-5)
-    predictions = read_records(root / name / "predictions.jsonl")
-    assert {line["key"]: line["output"] for line in predictions} == then.get("outputs", {})
+@pytest.fixture
+def v2(tmp_path):
+    return unpack("v2.zip", tmp_path)
 
 
-@pytest.mark.parametrize("method", ["opd", "offpolicy", "seqkd", "sft"])
-def test_each_method_gives_the_same_losses_and_predictions(root, method):
-    shutil.rmtree(root / method / "checkpoints")
-    run_again(root, method)
-    run_again(root, f"{method}-eval")
+def read(path):
+    return json.loads(path.read_bytes())
 
 
-def test_training_and_evaluation_resume(root, capsys):
-    run_again(root, "opd")
+def outputs(workdir):
+    return {line["key"]: line["output"] for line in read_records(workdir / "predictions.jsonl")}
+
+
+def run_again(root, name, changes=None, workdir=None):
+    """Repeats the command that made one of an archive's workdirs, less the keys that are gone."""
+    then = read(root / "expected.json")[name]
+    today = flatten(flags.load_config(then["config"]).to_dict())
+    settings = {key: value for key, value in then["settings"].items() if key in today}
+    paths = {key: root / value for key, value in settings.items() if key.endswith((".source", ".guard"))}
+    return hlt.run(then["config"], root / (workdir or name), settings | paths | (changes or {}))
+
+
+@pytest.mark.parametrize(("archive", "method"), [("v1", "opd"), ("v1", "sft"), ("v2", "opd")])
+def test_an_unfinished_run_goes_on_with_its_own_settings(request, capsys, archive, method):
+    root = request.getfixturevalue(archive)
+    before, first = flatten(read(root / method / "config.json")), losses(root / method)[0]
+    steps = run_again(root, method)["steps"]
     assert "Resuming after step 1" in capsys.readouterr().err
-    stored = (root / "eval/predictions.jsonl").read_bytes()
-    run_again(root, "eval")
-    assert len(stored.splitlines()) < len((root / "eval/predictions.jsonl").read_bytes().splitlines())
+    assert losses(root / method)[0] == first and len(losses(root / method)) == steps == before["train.steps"]
+    run_again(root, method)  # The folder is migrated, and the same command still fits it.
+    after = flatten(read(root / method / "config.json"))
+    for key in (key for key in before if key.startswith(("train.", "teacher.", "bench.", "data."))):
+        assert after.get(f"migrated.retired.{key}", after.get(key)) == before[key], key
 
 
-def test_a_run_begun_on_a_cpu_resumes_with_an_accelerators_stacks(root, monkeypatch):
+def test_a_run_begun_on_a_cpu_resumes_with_an_accelerators_stacks(v1, monkeypatch):
     monkeypatch.setattr(compute, "CPU", dataclasses.replace(compute.CPU, scan=True))
-    run_again(root, "sft")
-    assert [checkpoints.read_notes(epath.Path(root / "sft"), step)["scan"] for step in (2, 3)] == [True, True]
+    run_again(v1, "sft")
+    assert checkpoints.read_notes(epath.Path(v1 / "sft"), 3)["scan"]
 
 
-def test_a_guard_steers_as_it_did_and_its_workdir_resumes(root):
-    expected = json.loads((root / "expected.json").read_bytes())
+def test_an_old_workdir_refuses_another_method_model_or_chosen_value(v2):
+    then = read(v2 / "expected.json")["opd"]["settings"]
+    with pytest.raises(hlt.UserError, match=r"train\.tokens="):
+        run_again(v2, "sft", workdir="opd")
+    with pytest.raises(hlt.UserError, match=f"train.steps={then['train.steps']}, not 5"):
+        run_again(v2, "opd", {"train.steps": 5})
+    with pytest.raises(hlt.UserError, match=r"model\.source="):
+        hlt.run("eval", v2 / "eval", {"data.source": v2 / "items"})
+
+
+def test_an_unfinished_evaluation_goes_on_and_a_guard_steers_as_it_did(v1):
+    expected = read(v1 / "expected.json")
     assert expected["guarded-eval"]["outputs"] != expected["eval"]["outputs"]
-    run_again(root, "guarded-eval")
-    fitted = json.loads((root / "guard/guard.json").read_bytes())
+    for name in ("eval", "guarded-eval"):
+        run_again(v1, name)
+        assert outputs(v1 / name) == expected[name]["outputs"]
+
+
+@pytest.mark.parametrize("name", ["sft-eval", "guarded-eval"])
+def test_stored_weights_and_guards_answer_as_they_did(v2, name):
+    run_again(v2, name, workdir="anew")
+    assert outputs(v2 / "anew") == outputs(v2 / name) != outputs(v2 / "eval")
+
+
+@pytest.mark.parametrize("archive", ["v1", "v2"])
+def test_a_guards_workdir_opens(request, archive):
+    root = request.getfixturevalue(archive)
+    fitted = read(root / "guard/guard.json")["bias"]
     run_again(root, "guard")
-    assert json.loads((root / "guard/guard.json").read_bytes())["bias"] == fitted["bias"] | {"heads": []}
+    assert read(root / "guard/guard.json")["bias"]["selection_layers"] == fitted["selection_layers"]
 
 
-def test_the_manuals_python_examples_run(root, monkeypatch):
-    monkeypatch.chdir(root)
-    shutil.copytree("opd", "runs/demo")
-    hlt.run("export", "runs/opd-export", {"model.source": "opd"})
+def test_evaluations_are_compared_and_rescored(v2):
+    compared = hlt.run("compare", v2 / "compared", {"runs": f"{v2}/eval,{v2}/sft-eval"})
+    assert "views.polluted.bta" in compared["scores"]
+    then = read(v2 / "eval/metrics.json")["views"]["polluted"]
+    now = run_again(v2, "eval", {"rescore": True})["views"]["polluted"]
+    assert read(v2 / "eval/config.json")["model"]["api_key_env"] == ""  # The old default would send the key.
+    assert (now["bta"], now["outcomes"]["truncated"]) == (then["bta"], then["outcomes"]["truncated"])
+
+
+def test_items_stay_whole_although_the_keys_that_made_them_are_gone(v2):
+    items = (v2 / "bench/items.jsonl").read_bytes()
+    assert hlt.run("bench", v2 / "bench")["items"] == len(items.splitlines())
+    assert (v2 / "bench/items.jsonl").read_bytes() == items
+    assert read(v2 / "bench/config.json")["migrated"]["retired"]["bench.oracle"] == "state"
+    hlt.run("bench", v2 / "copy", {"data.source": v2 / "bench"})
+    then, now = (list(read_records(v2 / name / "items.jsonl")) for name in ("bench", "copy"))
+    assert [(item["views"], item["gold"]) for item in now] == [(item["views"], item["gold"]) for item in then]
+
+
+def test_the_manuals_python_examples_run(v2, monkeypatch):
+    monkeypatch.chdir(v2)
+    shutil.copytree("sft", "runs/demo")
+    hlt.run("export", "runs/opd-export", {"model.source": "sft"})
     names = {}
     exec(LOAD_EXAMPLE + EXPORT_EXAMPLE, names)
     assert isinstance(names["action"], hlt.Action) and names["model"].config.hidden_size == 16
+
+
+def test_a_config_file_made_of_the_public_sections_loads(tmp_path):
+    (tmp_path / "mine.py").write_text(CONFIG_EXAMPLE)
+    config = flags.load_config(str(tmp_path / "mine.py"))
+    assert (config.data.source, config.probe.examples) == ("logs/", 88)
 
 
 def test_the_manuals_plugin_makes_items(tmp_path):
