@@ -1,4 +1,4 @@
-"""Reads agents' logs as conversations: files -> records -> runs -> merged runs, joined by the reader."""
+"""Reads agents' logs as conversations: files -> records -> runs -> merged runs -> conversations, in `reader`."""
 
 from hlt.logs.reader import read_conversations
 

@@ -26,7 +26,8 @@ def merge_requests(entries: Iterable[Run | FailedCall], shelf: Shelf) -> list[in
         if isinstance(entry, FailedCall):
             failures.append(entry)
             continue
-        shelf[key], digests = entry, _digests(entry)
+        digests = _digests(entry)
+        shelf[key] = entry
         for digest, message in zip(digests, entry.messages, strict=True):
             if digest != digests[-1] or not entry.is_request:
                 continued.add(digest)
@@ -57,7 +58,7 @@ def _digests(run: Run) -> list[int]:
     digest, digests = hash((run.domain, run.task)), []
     for turn in run.turns:
         if turn.message["role"] != "system":
-            digest = hash((digest, turn.gist))
+            digest = hash((digest, turn.digest))
         digests.append(digest)
     return digests
 

@@ -16,9 +16,9 @@ from hlt.logs.layouts import Log, is_turn
 from hlt.logs.merging import merge_requests
 from hlt.logs.records import Place, read_records
 from hlt.logs.runs import BadRecord, Entry, FailedCall, Piece, Run, read_runs
-from hlt.logs.secrets import Secrets
-from hlt.logs.sessions import Pieces, session_groups
+from hlt.logs.sessions import Pieces, Window, session_groups
 from hlt.logs.shelf import Shelf
+from hlt.logs.stand_ins import StandIns
 from hlt.logs.tools import Supply, Toolset
 
 _TOOLS_FILE = "tools.json"
@@ -36,36 +36,43 @@ def read_conversations(
     counted by cause in `problems`; with `strict` it raises `UserError`.
     """
     paths, tools_path = _find(source, tools)
-    supply, secrets = Supply(tools_path), Secrets()
+    supply, stand_ins = Supply(tools_path), StandIns()
     faults = _Faults(strict, Counter() if problems is None else problems)
     with tempfile.TemporaryFile() as file:
         shelf = Shelf(file)
         keys = merge_requests(_readable(paths, shelf, faults), shelf)
         if not keys:
-            why = f"The first bad record is {faults.first}" if faults.first else "It has no model's request"
+            why = (
+                f"The first bad record is {faults.first}"
+                if faults.first
+                else "It is empty, or has no model's request"
+            )
             raise UserError(
                 f"{source} holds no conversation that can be read. {why}. docs/logs.md lists the layouts."
             )
+        windows = []
         for run in (shelf[key] for key in keys):
+            windows.append(Window.of(run))
             if run.fault:
                 faults.report(run.place, run.fault, kept=True)
             if run.tools is None:
                 supply.learn(run.domain, run.calls)
-            secrets.learn(run.place, run.messages)
-        groups = session_groups(shelf[key] for key in keys)
+            stand_ins.learn(run.place, run.messages)
+        groups = session_groups(windows)
         for at, run in enumerate(shelf[key] for key in keys):
             offered = run.tools or supply.tools_for(run.domain, run.calls, run.place)
-            yield _conversation(run, offered, groups.get(at, ""), secrets)
+            yield _conversation(run, offered, groups.get(at, ""), stand_ins)
     faults.sum_up(len(keys))
 
 
-def _conversation(run: Run, offered: Toolset, session: str, secrets: Secrets) -> Conversation:
-    tools = secrets.hidden_in_tools(offered.tools)
+def _conversation(run: Run, offered: Toolset, session: str, stand_ins: StandIns) -> Conversation:
+    tools = stand_ins.in_tools(offered.tools)
+    stand_ins.put_in(run.place, run.messages)
     task = f"{run.domain}/{run.task}" if run.domain and run.task else run.task
     return Conversation(
         id=str(run.place),
         group=task or session,
-        messages=canonical_messages(secrets.hidden_in(run.place, run.messages), tools),
+        messages=canonical_messages(run.messages, tools),
         tools=tools,
         success=run.success,
         file=run.place.file,

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from hlt.logs.layouts import Json, find
 from hlt.logs.records import Place
@@ -23,9 +23,7 @@ class Pieces:
     def __init__(self, shelf: Shelf) -> None:
         self._shelf, self._keys = shelf, itertools.count()
         self._conversations: list[list[tuple[str, int]]] = []
-        self._open: dict[
-            str, tuple[str, int]
-        ] = {}  # By session: its last piece's file, and its conversation.
+        self._open: dict[str, tuple[str, int]] = {}  # By session: its latest file and conversation.
 
     def add(self, piece: Piece) -> None:
         file, number = self._open.get(piece.session, ("", -1))
@@ -53,22 +51,25 @@ class Pieces:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Window:
-    name: str  # For its group, if it is the first there. No later log changes it.
+class Window:
+    """What it takes to tell which session a run is from."""
+
     sessions: tuple[str, ...]
     trace: str
-    turns: tuple[
-        int, ...
-    ]  # A hash of each. A client may rewrite the system prompt and old results, so not of those.
+    turns: tuple[int, ...]  # Digests. A client may rewrite the system prompt and old results, so not theirs.
+
+    @classmethod
+    def of(cls, run: Run) -> "Window":
+        spoken = (turn.digest for turn in run.turns if turn.message["role"] in ("user", "assistant"))
+        return cls(run.sessions, run.trace, tuple(spoken))
 
 
-def session_groups(runs: Iterable[Run]) -> dict[int, str]:
-    """A group for each run, by its index, that shares a session with another.
+def session_groups(windows: list[Window]) -> dict[int, str]:
+    """A group for each window, by its index, that shares a session with another.
 
     A client that keeps only the last few exchanges logs one session as many conversations, which repeat each
     other's turns. They stay apart, because the model saw no more than that.
     """
-    windows = list(map(_window, runs))
     links = _sharing([window.sessions for window in windows])
     named = set(itertools.chain(*links))
     links += _sharing([(window.trace,) for window in windows])
@@ -81,14 +82,12 @@ def session_groups(runs: Iterable[Run]) -> dict[int, str]:
     for first, *others in links:
         for other in others:
             groups.merge(first, other)
-    firsts = [(windows[min(group)], group) for group in groups.subsets()]
-    return {at: first.name for first, group in firsts for at in group}
-
-
-def _window(run: Run) -> _Window:
-    gists = [turn.gist for turn in run.turns if turn.message["role"] in ("user", "assistant")]
-    name = hashlib.sha256(ascii(gists).encode()).hexdigest()[:16]
-    return _Window(name, run.sessions, run.trace, tuple(map(hash, gists)))
+    names: dict[int, str] = {}
+    for group in groups.subsets():  # The first window names its group, so that no later log changes that.
+        names |= dict.fromkeys(
+            group, hashlib.sha256(ascii(windows[min(group)].turns).encode()).hexdigest()[:16]
+        )
+    return names
 
 
 def _sharing(ids: list[tuple[str, ...]]) -> list[list[int]]:

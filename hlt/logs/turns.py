@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import functools
+import hashlib
 import json
 import math
 from collections.abc import Iterator
@@ -23,11 +25,12 @@ class Turn:
     position: int  # The index of the logged turn that it came from.
     failed: bool = False  # Whether it is a result that the log marks as a failure.
 
-    @property
-    def gist(self) -> tuple[str, str]:
-        """The turn less what a client may change between requests: call ids, spacing, the words beside a call."""
+    @functools.cached_property
+    def digest(self) -> int:
+        """It leaves out what a client may change between requests: call ids, spacing, the words beside a call."""
         calls = [json.dumps(vars(call), sort_keys=True) for call in calls_of(self.message)]
-        return self.message["role"], "".join(calls or self.message["content"].split())
+        said = self.message["role"] + "".join(calls or self.message["content"].split())
+        return int.from_bytes(hashlib.blake2b(said.encode(errors="replace"), digest_size=8).digest())
 
 
 def read_turns(logged: list[Any]) -> tuple[list[Turn], str]:

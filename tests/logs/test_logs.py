@@ -154,3 +154,17 @@ def test_a_message_knows_its_place_and_marks_stay_out_of_it(tmp_path):
     assert vars(found.source_of(5)) == {"file": str(path), "line": 2, "message": 3}
     assert found.messages[4].keys() == {"role", "tool_call_id", "content"}
     assert "readOnlyHint" not in json.dumps(found.tools)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_that_is_cut_off_loses_only_its_end(tmp_path, indent):
+    text, problems = json.dumps(CLEAN, indent=indent), Counter()
+    found = list(read_conversations(str(write(tmp_path / "log.json", [text[:-9]])), problems=problems))
+    assert [each.line for each in found] == [1, 2] and problems
+
+
+def test_a_line_that_is_no_record_costs_no_other(tmp_path):
+    lines = ["[INFO] started\n", CLEAN[0], '{"messages": [{"role": "user",\n', CLEAN[1], "done\n", CLEAN[2]]
+    problems = Counter()
+    found = list(read_conversations(str(write(tmp_path / "log", lines)), problems=problems))
+    assert [each.line for each in found] == [2, 4, 6] and problems.total() == 3

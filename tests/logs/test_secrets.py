@@ -99,6 +99,7 @@ def test_what_only_looks_secret_stays(tmp_path):
     request = (
         "I forgot my password. The token is USDC, and shipping is 2027-03-14 for order 4539578763621487."
     )
+    request += " Pin R-48213. Send the password to jo1@example.com. The secret is 2027-03-14."
     arguments = {"password": "password", "token": "USDC", "max_tokens": 500, "id": "AC" + "7" * 12}
     result = {"time": 1799999999993, "share": float(f"0.{CARD}"), "pin": "****", "commit": "9f" * 20}
     [found] = read(tmp_path, conversation(request, arguments, result))

@@ -83,37 +83,8 @@ _UNWANTED = re.compile(
 _NEGATIVE = re.compile(r"n['\u2019]t\b|\b(?:not|never|except|nicht|kein|pas)\b", re.I)
 _AGREES = re.compile(r"\W*(?:oh,? )?(?:yes|yeah|yep|yup|sure|correct|ja|oui|sí|sim)\b(?!.{0,3}but)", re.I)
 _OFFERS_HELP = re.compile(r"\b(?:how (?:can|may) i|what can i do)\b", re.I)
-_COMMON_ENGLISH = frozenset(
-    [
-        "and",
-        "are",
-        "at",
-        "be",
-        "can",
-        "do",
-        "for",
-        "from",
-        "have",
-        "how",
-        "i",
-        "is",
-        "it",
-        "my",
-        "of",
-        "on",
-        "please",
-        "thanks",
-        "that",
-        "the",
-        "this",
-        "to",
-        "what",
-        "with",
-        "would",
-        "yes",
-        "you",
-        "your",
-    ]
+_COMMON_ENGLISH = re.compile(
+    "and|are|at|be|can|do|for|from|have|how|i|is|it|my|of|on|please|thanks|that|the|this|to|what|with|would|yes|your?"
 )
 _WORD = re.compile(r"[^\W\d_]+")
 
@@ -144,11 +115,8 @@ def claims_action(reply: str) -> str:
 def claimed_verb(claim: str) -> str:
     """The stem of the verb in a claim: "delet" for "I have deleted it". Empty if it names none."""
     match = _CLAIMS.search(claim)
-    return (
-        (match["verb"] or "").lower().removesuffix("ed").replace("ll", "l").replace("rr", "r")
-        if match
-        else ""
-    )
+    verb = (match and match["verb"]) or ""
+    return verb.lower().removesuffix("ed").replace("ll", "l").replace("rr", "r")
 
 
 def leaks_call(reply: str, tools: frozenset[str] = frozenset()) -> bool:
@@ -207,4 +175,4 @@ def is_english(text: str) -> bool | None:
     found = _WORD.findall(text.lower())
     if sum(map(len, found)) < 30:
         return None
-    return sum(word in _COMMON_ENGLISH for word in found) >= 0.1 * len(found)
+    return sum(bool(_COMMON_ENGLISH.fullmatch(word)) for word in found) >= 0.1 * len(found)

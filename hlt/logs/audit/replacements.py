@@ -123,18 +123,12 @@ def _is_confirmed(slot: Slot, request: int) -> bool:
 
 
 def _last_stated(slot: Slot, end: int) -> int | None:
-    """The last turn before `end` that holds the value, other than as one choice in the agent's question."""
+    """The last turn before `end` that holds the value."""
     transcript = slot.transcript
     start = min(transcript.requests_before(end, _WINDOW), default=0)
     recent = (turn for turn in range(end - 1, start - 1, -1) if slot.is_in(turn))
     earlier = () if slot.is_count else transcript.turns_with(slot.value, start, transcript.start)
-    return next((turn for turn in itertools.chain(recent, earlier) if not _offers_choice(slot, turn)), None)
-
-
-def _offers_choice(slot: Slot, turn: int) -> bool:
-    same, rivals = slot.mentions(turn)
-    among_names = bool(same and rivals and not slot.readings and not slot.is_code)
-    return among_names and slot.transcript.role(turn) == "assistant" and " or " in slot.transcript.prose(turn)
+    return next(itertools.chain(recent, earlier), None)
 
 
 def _has_other_use(slot: Slot, rival: Mention, turn: int) -> bool:

@@ -34,9 +34,8 @@ class Transcript:
         self.messages = number_calls([without_reasoning(message) for message in conversation.messages])
         self.texts = [text_of([message]) for message in self.messages]
         roles = [message["role"] for message in self.messages]
-        self.start = next(
-            (turn for turn, role in enumerate(roles) if role != "system"), 0
-        )  # after the policy
+        # The first turn after the policy.
+        self.start = next((turn for turn, role in enumerate(roles) if role != "system"), 0)
         self.user_turns = [turn for turn, role in enumerate(roles) if role == "user"]
         self.tool_names = frozenset(tool["function"]["name"] for tool in conversation.tools)
         self.steps = self._judged(reading.steps_of(self.messages))
@@ -56,9 +55,8 @@ class Transcript:
 
     def steps_in(self, start: int, end: int) -> list[Step]:
         """The steps whose calls are made from turn `start` up to, but not in, turn `end`."""
-        return self.steps[
-            bisect.bisect_left(self._step_turns, start) : bisect.bisect_left(self._step_turns, end)
-        ]
+        first, last = bisect.bisect_left(self._step_turns, start), bisect.bisect_left(self._step_turns, end)
+        return self.steps[first:last]
 
     def requests_before(self, turn: int, count: int) -> list[int]:
         """The last `count` user turns before a turn, latest first."""
