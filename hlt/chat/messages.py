@@ -77,6 +77,13 @@ class Conversation:
     # What a log says about its messages and tools stays beside them, where no prompt can show it.
     failed: frozenset[int] = frozenset()  # Indices in `messages` of the results that are marked as failures.
     read_only: dict[str, bool] = dataclasses.field(default_factory=dict)  # MCP's `readOnlyHint`, by tool.
+    masked: frozenset[int] = frozenset()  # Indices of the turns that are marked as not to be trained on.
+    # By index, the tools that an assistant turn's request offered, where those are not just `tools`.
+    offered: dict[int, list[Tool]] = dataclasses.field(default_factory=dict)
+
+    def tools_at(self, index: int) -> list[Tool]:
+        """The tools that the model had when it wrote `messages[index]`."""
+        return self.offered.get(index, self.tools)
 
     def source_of(self, index: int) -> Source | None:
         """Where `messages[index]` is in the log, or None if there is no log."""
