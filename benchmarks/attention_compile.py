@@ -34,7 +34,7 @@ def build(name: str, tokens: int) -> dict[str, Any]:
     bias = SpanBias(*[rows("float32", tokens, 2)] * 2)
     mask = TreeMask(*[rows("int32", tokens)] * 3, jax.ShapeDtypeStruct((), "int32"), branches=16)
     with jax.set_mesh(mesh):
-        program = jax.jit(jax.grad(loss, argnums=(0, 1, 2, 3))).lower(q, k, v, bias, mask).compile()
+        program = jax.jit(jax.grad(loss, argnums=(0, 1, 2))).lower(q, k, v, bias, mask).compile()
     return {
         "slice": name,
         "tokens": tokens,

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 
-from hlt.attention.inputs import SpanBias, TreeMask
+from hlt.attention.inputs import TreeMask
 
 MASKED = -1e30  # a hidden logit; finite, so that no gradient is NaN
 LOWEST_PEAK = -1e29  # running maxima start above MASKED, so a hidden key always weighs exactly 0
@@ -55,7 +55,7 @@ def differentiable(
     """Joins two passes into `attend(q, k, v, mask, bias, scale)`, which keeps no weights between them.
 
     forward(q, k, v, mask, bias, scale) -> output, log-sum-exp [rows, heads, queries]
-    backward(q, k, v, mask, bias, scale, lse, d_out, delta) -> dq, dk, dv, d_gate (None without a bias)
+    backward(q, k, v, mask, bias, scale, lse, d_out, delta) -> dq, dk, dv
 
     `delta` [rows, heads, queries] is the softmax's correction term, the dot product of output and d_out.
     """
@@ -71,9 +71,8 @@ def differentiable(
     def gradients(scale: float, kept: Any, d_out: jax.Array) -> tuple[Any, ...]:
         (q, k, v, mask, bias), out, lse = kept
         delta = (out.astype(jnp.float32) * d_out.astype(jnp.float32)).sum(-1)
-        dq, dk, dv, d_gate = backward(q, k, v, mask, bias, scale, lse, d_out, delta)
-        d_bias = None if bias is None else SpanBias(d_gate, jnp.zeros_like(bias.span))
-        return dq.astype(q.dtype), dk.astype(k.dtype), dv.astype(v.dtype), None, d_bias
+        dq, dk, dv = backward(q, k, v, mask, bias, scale, lse, d_out, delta)
+        return dq.astype(q.dtype), dk.astype(k.dtype), dv.astype(v.dtype), None, None
 
     attend.defvjp(attend_and_keep, gradients)
     return attend

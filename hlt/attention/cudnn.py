@@ -23,10 +23,10 @@ def _extra_channels(mask: TreeMask, bias: SpanBias | None, scale: float) -> tupl
     for_queries, for_keys = [query_on.astype(jnp.float32)], [jnp.where(key_on, 0, _HIDDEN / scale)]
     if bias is not None:
         # Two bfloat16 channels carry 16 bits of each gate; one would round it by up to 0.4%.
-        gate = bias.gate / scale
-        coarse = lax.stop_gradient(lax.reduce_precision(gate, exponent_bits=8, mantissa_bits=7))
+        gate, span = lax.stop_gradient((bias.gate / scale, bias.span))
+        coarse = lax.reduce_precision(gate, exponent_bits=8, mantissa_bits=7)
         for_queries += [coarse, gate - coarse]
-        for_keys += [lax.stop_gradient(bias.span)] * 2
+        for_keys += [span, span]
     return jnp.concatenate(for_queries, -1), jnp.concatenate(for_keys, -1)
 
 

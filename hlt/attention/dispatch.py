@@ -43,7 +43,7 @@ def attend(
     """softmax(scale * q k^T + bias) v over the keys that `mask` shows, with the softmax in float32.
 
     q is [rows, heads, queries, dim], as is the result; k and v are [rows, kv_heads, keys, dim].
-    Differentiable in q, k, v and bias.gate. A remat policy can keep the residuals named "attention".
+    Differentiable in q, k and v alone. A remat policy can keep the residuals named "attention".
     """
     if bias is not None and bias.heads is not None:
         # The kernels share a bias among all heads, so the heads without it come from a second pass.

@@ -94,15 +94,11 @@ def _recompute(scale: float, x: _Inputs, lse: _Ref, d_out: _Ref, delta: _Ref) ->
 
 
 def _query_gradient_kernel(scale: float, first: Any, last: Any, x: _Inputs, *refs: _Ref) -> None:
-    lse, d_out, delta, dq, d_gate, dq_sum = refs
-    pl.when(first)(lambda: _clear(dq_sum, d_gate))
+    lse, d_out, delta, dq, dq_sum = refs
+    pl.when(first)(lambda: _clear(dq_sum))
 
-    d_bias = 0.0
     for head, _, d_logits in _recompute(scale, x, lse, d_out, delta):
         dq_sum[head] += _dot(x.k[...], d_logits.astype(x.k.dtype), 0, 0)
-        d_bias += d_logits
-    for r in range(x.rank):
-        d_gate[r : r + 1, :] += (d_bias * x.span(r)).sum(0, keepdims=True)
 
     @pl.when(last)
     def _finish() -> None:
@@ -211,7 +207,6 @@ class _Grid:
             "q": ((None, self.group, self.block_q, self.dim), (row, head, query, 0)),
             "k": ((None, None, self.block_k, self.dim), (row, head, key, 0)),
             "per_query": ((None, self.group, 1, self.block_q), (row, head, 0, query)),
-            "gate": ((None, None, array.shape[-2], self.block_q), (row, head, 0, query)),
             "query_facts": ((None, array.shape[-2], self.block_q), (row, 0, query)),
             "key_facts": ((None, self.block_k, array.shape[-1]), (row, key, 0)),
         }[layout]
@@ -246,12 +241,8 @@ def _backward(
     inputs = [("per_query", lse[:, :, None]), ("q", d_out), ("per_query", delta[:, :, None])]
     run = functools.partial(grid.run, scale=scale, inputs=inputs)
 
-    rank = bias.gate.shape[-1] if bias else 1  # a kernel cannot have an empty output
-    gate_by_head = jax.ShapeDtypeStruct((*k.shape[:2], rank, lse.shape[2]), jnp.float32)
-    dq, d_gate = run(
-        _query_gradient_kernel,
-        outputs=[("q", grid.inputs.q), ("gate", gate_by_head)],
-        scratch=[(grid.group, grid.dim, grid.block_q)],
+    [dq] = run(
+        _query_gradient_kernel, outputs=[("q", grid.inputs.q)], scratch=[(grid.group, grid.dim, grid.block_q)]
     )
     dk, dv = run(
         _key_gradient_kernel,
@@ -259,7 +250,7 @@ def _backward(
         scratch=[(grid.block_k, grid.dim)] * 2,
         by_key=True,
     )
-    return dq[:, :, :queries], dk[:, :, :keys], dv[:, :, :keys], bias and d_gate.sum(1).mT[:, :queries]
+    return dq[:, :, :queries], dk[:, :, :keys], dv[:, :, :keys]
 
 
 attend = blocks.differentiable(_forward, _backward)

@@ -186,7 +186,7 @@ def _forward(tiling: _Tiling) -> tuple[jax.Array, jax.Array]:
 
 
 def _backward(tiling: _Tiling, *per_query: jax.Array) -> tuple[Any, ...]:
-    k, v, bias = tiling.k, tiling.v, tiling.bias
+    k, v = tiling.k, tiling.v
 
     def query_block(d_cache: Any, inputs: Any) -> Any:
         block, lse, d_out, delta = inputs
@@ -194,26 +194,21 @@ def _backward(tiling: _Tiling, *per_query: jax.Array) -> tuple[Any, ...]:
         q_t, d_out_t = block.q.mT, d_out.mT
 
         def visit(step: jax.Array, state: Any) -> Any:
-            (dk_t, dv_t), (dq, d_gate) = state
+            (dk_t, dv_t), dq = state
             logits, keys = tiling.logits(block, step)
             weights = jnp.exp(logits - lse[..., None])
             d_logits = weights * (_dot("rhmd,rhkd->rhmk", d_out, keys.read(v, 2)) - delta[..., None])
-            if bias is not None:
-                d_bias = einops.reduce(d_logits, "r h (g q) k -> r q k", "sum", q=tiling.block_q)
-                d_gate += jnp.einsum("rqk,rkc->rqc", d_bias, keys.read(bias.span, 1), precision="highest")
             d_logits = d_logits.astype(block.q.dtype)
             dq += _dot("rhmk,rhkd->rhmd", d_logits, keys.read(k, 2))
             dk_t = keys.add(dk_t, _dot("rhdm,rhmk->rhdk", q_t, d_logits), 3)
             dv_t = keys.add(dv_t, _dot("rhdm,rhmk->rhdk", d_out_t, weights), 3)
-            return (dk_t, dv_t), (dq, d_gate)
+            return (dk_t, dv_t), dq
 
-        return lax.fori_loop(0, block.visits, visit, (d_cache, _zeros((block.q, block.gate))))
+        return lax.fori_loop(0, block.visits, visit, (d_cache, _zeros(block.q)))
 
     inputs = tiling.queries(tiling.live()), *map(tiling.fold, per_query)
-    (dk_t, dv_t), (dq, d_gate) = lax.scan(query_block, _zeros((k.mT, v.mT)), inputs)
-    if bias is not None:
-        d_gate = einops.rearrange(d_gate, "n r q c -> r (n q) c")[:, : tiling.q.shape[2]]
-    return tiling.unfold(dq) * tiling.scale, dk_t.mT * tiling.scale, dv_t.mT, d_gate
+    (dk_t, dv_t), dq = lax.scan(query_block, _zeros((k.mT, v.mT)), inputs)
+    return tiling.unfold(dq) * tiling.scale, dk_t.mT * tiling.scale, dv_t.mT
 
 
 def _tiled(one_pass: Callable[..., Any]) -> Callable[..., Any]:

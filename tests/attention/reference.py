@@ -72,11 +72,10 @@ def value_and_gradients(attention, q, k, v, mask, bias):
 
     @quick_jit
     def run(q, k, v, mask, bias):
-        def output(q, k, v, gate):
-            gated = bias and bias.replace(gate=gate)
-            return attention(q, k, v, mask, scale=q.shape[-1] ** -0.5, bias=gated).astype(jnp.float32)
+        def output(q, k, v):
+            return attention(q, k, v, mask, scale=q.shape[-1] ** -0.5, bias=bias).astype(jnp.float32)
 
-        out, pull_back = jax.vjp(output, q, k, v, bias and bias.gate)
-        return dict(zip(("out", "dq", "dk", "dv", "d_gate"), (out, *pull_back(probe)), strict=True))
+        out, pull_back = jax.vjp(output, q, k, v)
+        return dict(zip(("out", "dq", "dk", "dv"), (out, *pull_back(probe)), strict=True))
 
-    return {name: x for name, x in run(q, k, v, mask, bias).items() if x is not None}
+    return run(q, k, v, mask, bias)
