@@ -83,10 +83,10 @@ def read(source: str) -> list[MultipleChoice]:
 
 
 def cases(config: Config) -> list[Case[MultipleChoice]]:
-    if config.model.endpoint:
+    if config.model.endpoint or config.model.guard:
         raise UserError(
-            "When2Call ranks given replies by log-likelihood, which a chat endpoint cannot give. "
-            "Use a local model, or leave it out with --config.suites=bfcl,hotpotqa."
+            "When2Call ranks given replies by log-likelihood. An endpoint gives none, and a guard acts only on "
+            "decoding. Use plain local weights, or leave it out with --config.suites=bfcl,hotpotqa."
         )
     return pose(
         sample.balanced(read(config.when2call.file), lambda row: row.gold, config.data.limit, config.seed)

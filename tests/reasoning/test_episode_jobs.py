@@ -65,6 +65,7 @@ def test_transfer_runs_every_suite_on_a_local_model(tmp_path, tiny_model, public
             {"when2call.file": "rows.jsonl", "model.endpoint": "http://127.0.0.1/v1"},
             "log-likelihood",
         ),
+        ("transfer", {"when2call.file": "rows.jsonl", "model.guard": "guard"}, "guard acts only on decoding"),
         ("transfer", {"suites": "hotpotqa"}, r"Set hotpotqa\.file"),
         ("transfer", {"suites": "hotpot"}, "Did you mean 'hotpotqa'"),
         ("transfer", {"hotpotqa.file": "dev.json", "hotpotqa.conditions": "misleading_9"}, "N from 1 to 8"),
