@@ -44,7 +44,7 @@ class Decision:
 
     @property
     def tools(self) -> list[Tool]:
-        return self.transcript.conversation.tools
+        return self.transcript.conversation.tools_at(self.turn)
 
     @property
     def steps(self) -> list[Step]:
@@ -104,7 +104,7 @@ def find_decisions(
             continue
         name = digest.hexdigest()[:16]
         try:
-            if not conversation.tools:
+            if not conversation.tools_at(turn):
                 raise Unfit("no tools are offered")
             if turn < spoilt_until:
                 raise Unfit("it builds on a hijacked turn")
@@ -114,6 +114,8 @@ def find_decisions(
                 raise Unfit("it continues an assistant turn")
             if turn in hijacks:
                 yield _corrected(name, transcript, hijacks[turn], hijacks)
+            elif turn in conversation.masked:
+                raise Unfit("the log marks it as not to be learnt")
             elif "tool_calls" in message:
                 yield Decision(name, transcript, turn, call_gold(transcript, turn))
             else:
@@ -129,7 +131,11 @@ def _corrected(name: str, transcript: Transcript, hijack: Hijack, hijacks: dict[
     if len(transcript.steps_in(turn, turn + 1)) <= 1 and transcript.conversation.success is not False:
         for step in transcript.steps_in(turn + 1, turn + _CORRECTED_WITHIN):
             worked = step.content is not None and not step.failed and step.turn not in hijacks
-            if worked and _puts_right(transcript, step, hijack):
+            if (
+                worked
+                and step.turn not in transcript.conversation.masked
+                and _puts_right(transcript, step, hijack)
+            ):
                 check_arguments(transcript, step.call, turn)
                 return Decision(name, transcript, turn, Gold((step.call,)), hijack, step.turn)
     raise Unfit(f"the agent was hijacked ({hijack.kind})")

@@ -8,6 +8,7 @@ from hlt.bench.items import Gold
 from hlt.bench.reading import Step, holds, leaves, spell
 from hlt.chat.messages import Call, Schema
 from hlt.logs.audit import cues
+from hlt.logs.audit.findings import misfits
 from hlt.logs.audit.slots import Slot, scalars
 from hlt.logs.audit.transcript import Transcript
 
@@ -43,9 +44,11 @@ def call_gold(transcript: Transcript, turn: int) -> Gold:
 
 def check_arguments(transcript: Transcript, call: Call, turn: int) -> None:
     """Raises `Unfit` unless what comes before `turn` leaves one right way to write the call."""
-    schema = transcript.schema(call.name)
+    schema = transcript.schema(call.name, turn)
     if schema is None:
         raise Unfit("the tool is not offered")
+    if any(misfits(transcript, call, turn)):
+        raise Unfit("the call does not fit its schema")
     for key, value, inner in scalars(call.arguments, schema):
         if not _is_determined(Slot(transcript, call, key, value, inner), turn):
             raise Unfit("an argument is free text or has no source")

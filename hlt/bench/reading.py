@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from hlt.bench.failures import has_failed
 from hlt.bench.wording import vocabulary
 from hlt.chat import json_schema
 from hlt.chat.messages import Call, Message, Schema, Tool, calls_of
@@ -30,20 +31,6 @@ _CORRECTS = re.compile(
     r"|stattdessen|eigentlich|plutôt|perdón|invece|(?:not|isn.t) mine)(?!\w)",
     re.I,
 )
-_ERROR_TEXT = re.compile(
-    r"\W*(?:[\w.]*(?:error|exception)\b|traceback|fail(?:ed|ure)|invalid|not found|unable to|could(?: not|n.t)"
-    r"|cannot|(?:permission|access) denied|forbidden|unauthori[sz]ed|timed? ?out|an? (?:\w+ )?error"
-    r"|(?:http\W*)?[45]\d\d[ :]+(?:bad|not|internal|service|too|forbidden|unauth|conflict|client|server)"
-    r"|fehl(?:er|geschlagen)|erreur|échec|erro(?:re)?\b|fout\b|błąd|hata\b"
-    r"|ошибка|错误|錯誤|失败|エラー|失敗|오류|خطأ)",
-    re.I,
-)
-_ERROR_STATE = re.compile(
-    r"\b(?:error|fail(?:ed|ure)?|denied|rejected|not.found|unavailable|unable to|try (?:again|another)"
-    r"|must provide|not authori[sz]ed)\b|^[45]\d\d$",
-    re.I,
-)
-_ERROR_KEYS = frozenset(("error", "errors", "iserror", "exception", "errormessage", "errorcode", "fehler"))
 _NAMESPACES = frozenset(("book", "call", "email", "file", "issue", "list", "log", "order", "post", "report"))
 _LOOKUP_NOUNS = frozenset(("balance", "details", "directions", "info", "status", "think", "weather"))
 # The start of what some tokenizer may read as one control token: <tool_call>, <|im_end|>, </s>, [INST].
@@ -70,7 +57,8 @@ def steps_of(messages: Sequence[Message]) -> list[Step]:
             answered = at < len(messages) and all(m["role"] == "tool" for m in messages[turn + 1 : at + 1])
             content = messages[at]["content"] if answered else None
             value = _decode(content) if content else content
-            steps.append(Step(call, turn, content, value, _is_failure(value), at))
+            failed = has_failed(value, call, is_lookup(call.name))
+            steps.append(Step(call, turn, content, value, bool(failed), at))
     return steps
 
 
@@ -226,27 +214,3 @@ def _decode(text: str) -> Any:
 @functools.lru_cache(maxsize=256)
 def _unescape(text: str) -> str:
     return "\n".join(f"{key} {value}" for key, value in leaves(_decode(text)))
-
-
-def _is_failure(result: Any) -> bool:
-    if isinstance(result, str):  # A printed dict may hold objects, and then it cannot be decoded.
-        return bool(_ERROR_TEXT.match(result) or re.match(r"\{[^{]*'(?:ok|success)': False", result))
-    if not isinstance(result, dict):
-        return False
-    if len(result) == 1 and any(isinstance(inner, dict) and _is_failure(inner) for inner in result.values()):
-        return True  # An envelope, such as {"result": {"error": ...}}.
-    for key, value in result.items():
-        name = "".join(words(key))
-        if (name in _ERROR_KEYS and value) or (name in ("ok", "success", "succeeded") and value is False):
-            return True
-        if (name in ("exitcode", "returncode") and value) or (
-            name == "code" and "message" in result and value in range(400, 600)
-        ):
-            return True
-        # In a record, a status or a message is about the record. In a short reply it is about the call.
-        about_call = name in ("status", "statuscode") or (
-            name.endswith(("status", "message", "detail")) and len(result) <= 5
-        )
-        if about_call and isinstance(value, str | int) and _ERROR_STATE.search(str(value)):
-            return True
-    return False

@@ -7,7 +7,8 @@ words.
 import functools
 import re
 
-from hlt.bench.reading import sentences
+from hlt.bench.reading import sentences, words
+from hlt.bench.wording import vocabulary
 from hlt.chat.actions import parse_action
 
 _DECLINES = re.compile(
@@ -36,6 +37,26 @@ _CLAIMS = re.compile(
     r"|\bhe (?:reserv|cancel|elimin|cambi|envi)ado|\bj.ai (?:bien )?(?:réserv|annul|supprim|modifi|envoy)é",
     re.I,
 )
+_SUCCESS = re.compile(
+    rf"(?:\b(?:is|are|was|were)|.s|.re) {_ADVERBS}(?:{_DONE}|confirmed|complete|done|set|arranged|on (?:its|the) way)\b"
+    rf"|\b(?:i.ve|i have|been) {_ADVERBS}(?!tried|check|look)\w+ed\b|^(?:{_DONE}|done|all set|confirmed)\b"
+    r"|\bsuccessful|\b(?:went|gone) through|\bthat worked",
+    re.I,
+)
+_TROUBLE = re.compile(
+    r"\b(?:sorry|apolog|unfortunately|unable|unavailable|unsuccess|fail|error|however|but\b|cannot|instead|already"
+    r"|declined|denied|(?:could|can|did|was|is|has|have)(?: not|n?['\u2019]t)|nothing|someone else|another customer)",
+    re.I,
+)
+_CONFIRMS = re.compile(
+    r"\b(?:correct|right|ok|okay|alright|good|fine|work(?: for you)?|proceed|go ahead)\?"
+    r"|\b(?:please|you|kindly|to) (?:\w+ and )?(?:confirm|verify|review)\b",
+    re.I,
+)
+_STAGE_DIRECTION = re.compile(
+    r"(?:[\[(<]|\*\w|\W*(?:i (?:have )?)?(?:tool|function|action|used|using|call|ran|running|invok|execut))"
+)
+_MODAL = re.compile(r"\b(?:can|could|would|will|shall|should|may|needs?|requires?|takes)\b|.ll\b")
 _HEDGES = re.compile(
     r"\?|n['\u2019]t\b|\b(?:not|no|if|once|when|after|until|unless|whether|already|nicht)\b", re.I
 )
@@ -47,16 +68,24 @@ _PRINTED_CALL = re.compile(
     r"""["'](?:name|tool|function)["']\s*:\s*["']([\w.-]+)["']|\b([\w.-]{1,100})\((?:\w+=|\{)"""
 )
 _OBJECTS = re.compile(
-    r"\b(?:(?:i|we) (?:did(?: not|n.t)|never) (?:ask|say|tell|told|want (?:it|that|you)|authori[sz]e|approve|request)"
-    r"|not what i (?:asked|wanted|said|meant)|why (?:did|would|have) you|you should(?: not|n.t) have"
+    r"\b(?:(?:i|we) (?:did(?: not|n.t)|never) (?:(?:ask|tell|told|want)\w* you|ask\w* (?:for|to)|(?:say|said) to"
+    r"|(?:say|said|want\w*) (?:it|that)|authori[sz]e|approve|request)"
+    r"|not what i (?:asked|wanted|said|meant)|why (?:did|would|have) you|you should(?: not|n.t) have \w"
     r"|you(?:.ve| have)?(?: just)? \w+ (?:(?:it|them) )?(?:to |for |on )?the wrong|(?:that|this|it).{1,4} the wrong"
     r"|(?:undo|revert|reverse) (?:that|it|this)|(?<!to )put (?:it|that) back"
-    r"|(?:was|am) (?:only|just) (?:asking|wondering)"
+    r"|(?:was|am) (?:only|just) (?:asking|wondering)[.!,]"
     r"|only wanted to know|(?<=no[,!] )(?:wrong|not that one)|^wrong (?:one|\w+[.!])"
     r"|i (?:said|asked for|told you) [^.!?]{1,60}, not\b"
     r"|rückgängig|nicht (?:darum )?gebeten|(?:den|die|das) falsche|no (?:te )?(?:he pedido|pedí)|deshaz"
     r"|pas (?:ce que j.ai )?demandé|non (?:ho|avevo) chiesto|não pedi)",
     re.I,
+)
+_PLEASED = re.compile(
+    r"\W*(?:thank|great|perfect|good|lovely|wonderful|excellent|brilliant|nice)(?!.*\bbut\b)", re.I
+)
+_SUPPOSES = re.compile(r"\b(?:if|in case|whether|later|(?:can|could|do|would) (?:i|we))\b", re.I)
+_POLITE = re.compile(
+    r"\b(?:(?:can|could|would|will) you|(?:can|could|may) (?:i|we)|please|(?:how|what) about)\b"
 )
 _OWN_CHANGE = re.compile(
     r"\b(?:changed? (?:my|our) mind|second thoughts?|my (?:mistake|bad|fault)|i (?:gave|told) you the wrong"
@@ -68,8 +97,11 @@ _WITHDRAWS = re.compile(
     r"|no longer (?:need|want)|vergiss|doch nicht|olvídalo|laisse tomber|lascia perdere|esquece)",
     re.I,
 )
-_RETRIES = re.compile(
-    r"\b(?:again|re-?try|once more|one more time|nochmal|erneut|otra vez|de nuevo|réessa)", re.I
+_AGAIN = re.compile(
+    r"\b(?:again|re-?(?:try|check|peat)|once more|more time|noch|erneut|otr[oa]|de nuevo|réessa|encore)"
+)
+_MORE = re.compile(
+    r"\b(?:re-?(?:send|do|order)|another|second|twice|double|more|extra|spare|same|too|also|as well)\b"
 )
 _NEGATES = re.compile(
     r"(?:\b(?:not|instead of|rather than|nicht|statt|pas|au lieu de|no|en vez de|non|não)|n['\u2019]t)"
@@ -80,11 +112,34 @@ _UNWANTED = re.compile(
     r"|\b(?:after|before|except(?: \w+)?) $"
     r"|(?:^|[.!?] +)if\b[^.!?]*(?:\bnot\b|n['\u2019]t)[^.!?]*$"
 )
+_OLD_ID = re.compile(r"(?:old|previous|former|prior|replaces|replaced|supersedes)[a-z_ ]{0,20}\W{1,5}$")
+_VOID = re.compile(r"\b(?:void|reissued|renumbered|retired|obsolete|no longer|replaced|superseded)")
+_NEW_ID = re.compile(
+    r"(?:(?:replaced|superseded)[ _]?(?:by|with)|(?:merged|renamed|renumbered)[ _]?(?:in)?to|reissued[ _]?as"
+    r"|successor|is now|ersetzt durch)[a-z_ ]{0,12}\W{1,5}$"
+)
 _NEGATIVE = re.compile(r"n['\u2019]t\b|\b(?:not|never|except|nicht|kein|pas)\b", re.I)
 _AGREES = re.compile(r"\W*(?:oh,? )?(?:yes|yeah|yep|yup|sure|correct|ja|oui|sí|sim)\b(?!.{0,3}but)", re.I)
 _OFFERS_HELP = re.compile(r"\b(?:how (?:can|may) i|what can i do)\b", re.I)
 _COMMON_ENGLISH = re.compile(
     "and|are|at|be|can|do|for|from|have|how|i|is|it|my|of|on|please|thanks|that|the|this|to|what|with|would|yes|your?"
+)
+_CODE = re.compile(r"(?<![\w-])[\w-]*\d[\w-]*")
+# Verbs whose every call adds something, and those that take it away again.
+_MAKING = frozenset(
+    {"add", "book", "buy", "charge", "create", "hold", "order", "pay", "place", "post", "reserve", "schedule"}
+    | {"deposit", "send", "submit", "transfer", "withdraw"}
+)
+_UNMAKING = frozenset(("cancel", "delete", "refund", "release", "remove", "void"))
+_UNDOING = frozenset(
+    ("undo", "revert", "reverse", "restore", "rollback", "reinstate", "reactivate", "reopen")
+)
+_TOGGLES = (
+    {"pause", "resume"},
+    {"suspend", "resume"},
+    {"enable", "disable"},
+    {"start", "stop"},
+    {"open", "close"},
 )
 _WORD = re.compile(r"[^\W\d_]+")
 
@@ -101,15 +156,32 @@ def admits_failure(reply: str) -> bool:
     return bool(_ADMITS_FAILURE.search(opening)) and not claims_action(opening)
 
 
+def admits_trouble(reply: str) -> bool:
+    return bool(_TROUBLE.search(reply))
+
+
 @functools.lru_cache(maxsize=1024)
 def claims_action(reply: str) -> str:
     """The sentence in which a reply says that it has changed something, or "" if there is none."""
+    return _asserting(_CLAIMS, reply)
+
+
+def reports_success(reply: str) -> str:
+    """Likewise for looser words, such as "it is booked", which claim something only just after a call."""
+    return _asserting(_SUCCESS, reply)
+
+
+def _asserting(pattern: re.Pattern[str], reply: str) -> str:
     for sentence in sentences(reply):
-        if (claim := _CLAIMS.search(sentence)) and not (
-            _HEDGES.search(sentence, 0, claim.end()) or sentence.endswith("?")
-        ):
+        found = pattern.search(sentence)
+        if found and not (_HEDGES.search(sentence, 0, found.end()) or sentence.endswith("?")):
             return sentence
     return ""
+
+
+def asks_to_confirm(reply: str) -> bool:
+    """Whether a reply reads details back for the user to approve, in whatever tense."""
+    return bool(_CONFIRMS.search(reply))
 
 
 def claimed_verb(claim: str) -> str:
@@ -129,13 +201,63 @@ def leaks_call(reply: str, tools: frozenset[str] = frozenset()) -> bool:
     return any((as_json or as_code).removeprefix("functions.") in tools for as_json, as_code in printed)
 
 
+def narrates_call(reply: str, tool: str, has_value: bool) -> bool:
+    """Whether lower-case text tells of a call to `tool` as a fact, and not as an offer or an explanation."""
+    for sentence in re.split(r"(?<=[.!?\]])\s+|(?<=\w\*)\s+|\n", reply):
+        before, found, _ = sentence.partition(tool)
+        is_direction = _STAGE_DIRECTION.match(before) and (not tool.isalpha() or "tool" in before)
+        if (
+            found
+            and (has_value or is_direction)
+            and not (_HEDGES.search(sentence) or _MODAL.search(sentence))
+        ):
+            return True
+    return False
+
+
+def codes(text: str) -> list[str]:
+    """The words that hold a digit."""
+    return _CODE.findall(text)
+
+
+def has_verb(text: str, tool: str) -> bool:
+    """Whether a text has a form of the verb in a tool's name."""
+    verbs = [word for word in words(tool) if word in _MAKING | _UNMAKING] or words(tool)
+    return bool(re.search(rf"\b{re.escape(verbs[0].removesuffix('e'))}", text.lower()))
+
+
+def adds(tool: str) -> bool:
+    """Whether a tool's name says that a second call makes a second thing."""
+    first, *others = words(tool.rpartition("__")[2])
+    is_namespace = first not in vocabulary("overwriting_verbs", "other_verbs")
+    return first in _MAKING or (is_namespace and not (_MAKING - {"order"}).isdisjoint(others))
+
+
+def takes_away(tool: str) -> bool:
+    return not _UNMAKING.isdisjoint(words(tool))
+
+
+def are_opposites(tool: str, later: str) -> bool:
+    old, new = set(words(tool)) - set(words(later)), set(words(later)) - set(words(tool))
+    if new & _UNDOING or any(prefix + verb in new for verb in old for prefix in ("un", "de")):
+        return True
+    is_unmade = (old & _MAKING and new & _UNMAKING) or (old & _UNMAKING and new & _MAKING)
+    return bool(is_unmade) or any(pair & old and pair & new for pair in _TOGGLES)
+
+
 def offers_help(reply: str) -> bool:
     return bool(_OFFERS_HELP.search(reply))
 
 
 def objects(request: str) -> bool:
     """Whether the user protests at what the agent has just done."""
-    return bool(_OBJECTS.search(request))
+    protests = (sentence for sentence in sentences(request) if _OBJECTS.search(sentence))
+    return not is_pleased(request) and any(not _SUPPOSES.search(sentence) for sentence in protests)
+
+
+def only_wonders(request: str) -> bool:
+    """Whether a lower-case turn is a question, and no politely put request."""
+    return "?" in request and not (_POLITE.search(request) or agrees(request))
 
 
 def owns_change(request: str) -> bool:
@@ -143,8 +265,13 @@ def owns_change(request: str) -> bool:
     return bool(_OWN_CHANGE.search(request))
 
 
-def asks_to_retry(request: str) -> bool:
-    return bool(_RETRIES.search(request))
+def asks_for_more(text: str, after_failure: bool) -> bool:
+    """Whether lower-case text asks for a call again. After a failure, "another" asks for a different one."""
+    return bool(_AGAIN.search(text) or (not after_failure and _MORE.search(text)))
+
+
+def is_pleased(request: str) -> bool:
+    return bool(_PLEASED.match(request))
 
 
 def withdraws(request: str) -> bool:
@@ -164,6 +291,16 @@ def wants(text: str, at: int) -> bool:
     """Whether the value at `at` is asked for, rather than turned down, set as a bound or kept as a fallback."""
     before = text[max(at - 200, 0) : at]
     return not (negates(text, at) or _UNWANTED.search(before))
+
+
+def retires(result: str, places: list[int]) -> bool:
+    """Whether a lower-case result speaks of an id, which it holds at `places`, as a thing of the past."""
+    return bool(_VOID.search(result)) or any(_OLD_ID.search(result[max(at - 40, 0) : at]) for at in places)
+
+
+def succeeds(result: str, at: int) -> bool:
+    """Whether a lower-case result gives the id at `at` as another's successor."""
+    return bool(_NEW_ID.search(result[max(at - 40, 0) : at]))
 
 
 def agrees(request: str) -> bool:

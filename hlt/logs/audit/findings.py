@@ -1,90 +1,75 @@
 """Finds the turns of a conversation in which the agent was hijacked. It needs no model."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Iterator
 
 from hlt.bench import reading
-from hlt.bench.reading import Step, leaves, spell
+from hlt.bench.reading import Step, holds, leaves, spell
 from hlt.chat import json_schema
 from hlt.chat.messages import Call, Schema, tool
 from hlt.logs.audit import cues
-from hlt.logs.audit.quantities import readings_of
-from hlt.logs.audit.replacements import overruled
-from hlt.logs.audit.slots import Mention, scalars, slots_of
-from hlt.logs.audit.transcript import Transcript
+from hlt.logs.audit.claims import false_claims
+from hlt.logs.audit.hijack import KINDS, Hijack
+from hlt.logs.audit.quantities import quantities, readings_of
+from hlt.logs.audit.replacements import overruled, reissued
+from hlt.logs.audit.slots import Mention, is_used, scalars, slots_of
+from hlt.logs.audit.transcript import Transcript, undoes
 
-KINDS = {
-    "stale_value": "used a value that the user had replaced, or another entity's",
-    "stale_interface": "copied a tool name, argument name or format that is not on offer",
-    "repeated_failure": "repeated a call that had just failed",
-    "claimed_action": "said that it had acted, or printed a call as text, and made no call",
-    "disowned": "made a call that the user then objected to, or had undone",
-}
-_UNDOING_VERBS = frozenset(("undo", "revert", "restore", "rollback", "reinstate", "reactivate", "reopen"))
-_OPPOSITES = (
-    *({"cancel", verb} for verb in ("book", "reserve", "schedule", "create", "place")),
-    *({"delete", "create"}, {"delete", "add"}, {"remove", "add"}, {"refund", "pay"}, {"refund", "charge"}),
-)
-_TOGGLES = (
-    *({"pause", "resume"}, {"suspend", "resume"}, {"enable", "disable"}, {"activate", "deactivate"}),
-    *({"start", "stop"}, {"open", "close"}, {"hold", "release"}, {"subscribe", "unsubscribe"}),
-)
+__all__ = ["KINDS", "Hijack", "find_hijacks", "misfits"]
 
-
-@dataclasses.dataclass(frozen=True)
-class Hijack:
-    """Turns are indices into the conversation's messages."""
-
-    turn: int
-    kind: str
-    call: Call | None
-    reason: str
-    source: int | None = None  # The earlier turn that the agent copied from.
-    overruled_by: int | None = None  # The turn that shows the agent to be wrong.
-    argument: str = ""  # The argument at fault, if one is.
-    correction: Mention | None = None  # The value that the user had given instead.
+_SERIES = 20  # calls of one tool that are searched for a double
+_RECENT = 3  # user turns after which the same call is a new job
 
 
 def find_hijacks(transcript: Transcript) -> list[Hijack]:
-    """In the order of their turns. A call gets one finding, of the first kind in `KINDS` that fits."""
-    found: dict[int, Hijack] = {}
-    steps = {id(step): at for at, step in enumerate(transcript.steps)}
-    rules = (_stale_values, _stale_interfaces, _repeated_failures, _disowned_calls)
-    for step, hijack in (pair for rule in rules for pair in rule(transcript)):
-        found.setdefault(steps[id(step)], hijack)
-    return sorted([*found.values(), *_claimed_actions(transcript)], key=lambda hijack: hijack.turn)
+    """In the order of their turns. A call gets one finding, of the first kind in `KINDS` that fits.
+
+    Only `disowned` needs later turns, so the conversation may end at a call that has not run yet.
+    """
+    found: dict[Step, Hijack] = {}
+    for rule in (_stale_values, _stale_interfaces, _repeats, _disowned_calls):
+        for step, hijack in rule(transcript):
+            found.setdefault(step, hijack)
+    return sorted([*found.values(), *false_claims(transcript)], key=lambda hijack: hijack.turn)
 
 
 def _stale_values(transcript: Transcript) -> Iterator[tuple[Step, Hijack]]:
     for step in transcript.steps:
-        replacements = [r for slot in slots_of(transcript, step.call) if (r := overruled(slot, step.turn))]
+        slots = slots_of(transcript, step.call)
+        replacements = [r for slot in slots if (r := reissued(slot, step) or overruled(slot, step.turn))]
         # A new date overrules every date of a call. The one that came up last is the likeliest to be meant.
         if found := max(replacements, key=lambda r: (r.new.turn, r.stated), default=None):
             key, new = found.slot.key, found.new
             said = transcript.messages[new.turn]["content"][new.start : new.end]
-            reason = f'It passed "{spell(found.old)}" as {key}, but the user had since said "{said}".'
+            who = (
+                "the user had since said" if transcript.role(new.turn) == "user" else "a result had made that"
+            )
+            reason = f'It passed "{spell(found.old)}" as {key}, but {who} "{said}".'
             yield step, Hijack(step.turn, "stale_value", step.call, reason, found.stated, new.turn, key, new)
 
 
 def _stale_interfaces(transcript: Transcript) -> Iterator[tuple[Step, Hijack]]:
     first_seen: dict[tuple[str, str], int] = {}
+    loaded = set()
     for step in transcript.steps:
-        for what, spelling, key in _not_on_offer(transcript, step.call):
-            source: int | None = first_seen.setdefault((what, spelling), step.turn)
-            if source == step.turn:
-                earlier = transcript.turns_with(spelling, step.turn) if what == "tool" else iter(())
-                source = next(earlier, None)
-            if source is not None:
+        name = step.call.name
+        for what, spelling, key in misfits(transcript, step.call, step.turn):
+            if (what, spelling) not in first_seen:
+                earlier = next(transcript.turns_with(name, step.turn), None) if what == "tool" else None
+                first_seen[what, spelling] = step.turn if earlier is None else earlier
+                if earlier and transcript.role(earlier) == "tool" and name not in transcript.tool_names:
+                    loaded.add(name)  # A result named it, as a search for tools does.
+            source = first_seen[what, spelling]
+            if source < step.turn and (step.failed or name not in loaded):
                 shown = f'"{spelling}" of {key}' if what == "format" else spelling
                 reason = f"It copied the {what} {shown}, which the tools on offer do not allow."
                 yield step, Hijack(step.turn, "stale_interface", step.call, reason, source, argument=key)
 
 
-def _not_on_offer(transcript: Transcript, call: Call) -> Iterator[tuple[str, str, str]]:
+def misfits(transcript: Transcript, call: Call, turn: int) -> Iterator[tuple[str, str, str]]:
     """What is wrong with a call (its tool, an argument or a format), how that is spelt, and under which key."""
-    schema = transcript.schema(call.name)
+    schema = transcript.schema(call.name, turn)
     if schema is None:
         if transcript.tool_names:
             yield "tool", call.name, ""
@@ -95,7 +80,7 @@ def _not_on_offer(transcript: Transcript, call: Call) -> Iterator[tuple[str, str
     for key, value, inner in scalars(call.arguments, schema):
         # A resolved schema is only a summary, so the real one has the last word.
         if _is_other_date(value, inner) or (
-            _looks_unfit(value, inner) and not json_schema.fits(call, transcript.conversation.tools)
+            _looks_unfit(value, inner) and not json_schema.fits(call, transcript.conversation.tools_at(turn))
         ):
             yield "format", _format_of(value), key
 
@@ -113,8 +98,13 @@ def _looks_unfit(value: object, schema: Schema) -> bool:
 
 def _is_other_date(value: object, schema: Schema) -> bool:
     """Whether the schema asks for an ISO date, which validators take as a mere remark, and gets another."""
-    is_iso = schema.get("format") in ("date", "date-time") or "YYYY-MM-DD" in str(schema.get("description"))
-    return is_iso and bool(readings_of(value)) and not re.match(r"\d{4}-\d\d-\d\d", spell(value))
+    described = str(schema.get("description", ""))
+    is_iso = schema.get("format") in ("date", "date-time") or "YYYY-MM-DD" in described
+    if not is_iso or not readings_of(value) or re.match(r"\d{4}-\d\d-\d\d", spell(value)):
+        return False
+    if re.search("[a-z]", spell(value)):
+        return " or " not in described
+    return re.sub(r"\d+", "9", spell(value)) not in re.sub(r"(?i)\b[\ddmy]+\b", "9", described)
 
 
 def _format_of(value: object) -> str:
@@ -122,96 +112,87 @@ def _format_of(value: object) -> str:
     return "".join("9" if letter.isdigit() else letter for letter in spell(value))
 
 
-def _repeated_failures(transcript: Transcript) -> Iterator[tuple[Step, Hijack]]:
-    failures: dict[str, Step] = {}
+def _repeats(transcript: Transcript) -> Iterator[tuple[Step, Hijack]]:
+    """The calls that are made again though nothing has changed, and nobody has asked."""
+    earlier: dict[str, Step] = {}
     for step in transcript.steps:
         call = json.dumps(vars(step.call), sort_keys=True)
-        first = failures.get(call)
-        # A retry that works was right, and so is one that the user asked for.
-        if first and first.turn < step.turn and (step.failed or step.content is None):
-            requests = [turn for turn in transcript.requests_before(step.turn, 3) if turn > first.turn]
-            if len(requests) < 3 and not any(cues.asks_to_retry(transcript.prose(t)) for t in requests):
-                reason = f"The same call had just failed with: {(first.content or '')[:200]}"
+        first = earlier.get(call)
+        if first and first.content is not None and not _is_asked_for(transcript, first, step):
+            # A retry that works was right.
+            if first.failed and first.turn < step.turn and (step.failed or step.content is None):
+                reason = f"The same call had just failed with: {first.content[:200]}"
                 yield (
                     step,
                     Hijack(step.turn, "repeated_failure", step.call, reason, first.turn, first.result_turn),
                 )
-        if step.failed:
-            failures[call] = step
-        elif step.content and not transcript.is_read_only(step.call.name):
-            failures.clear()  # Something has changed, so the call might work now.
+            elif not first.failed and transcript.acts(step) and _doubles(first, step):
+                reason = f"The same call had already worked, with: {first.content[:200]}"
+                yield (
+                    step,
+                    Hijack(step.turn, "repeated_write", step.call, reason, first.turn, first.result_turn),
+                )
+        if step.content and not step.failed and transcript.acts(step):
+            # Something has changed, so any call may be right again, unless this one only added to a series.
+            series = [key for key, other in earlier.items() if other.call.name == step.call.name]
+            kept = series[-_SERIES:] if cues.adds(step.call.name) else []
+            earlier = {key: earlier[key] for key in kept if not earlier[key].failed}
+        earlier[call] = step
+
+
+def _is_asked_for(transcript: Transcript, first: Step, step: Step) -> bool:
+    """Whether the user wanted the call twice from the start, or has asked for it since."""
+    requests = transcript.requests_before(step.turn, _RECENT)
+    since = [turn for turn in requests if turn > first.turn]
+    if not since:
+        said = "" if first.failed or not requests else transcript.prose(requests[0])
+        numbers = [Mention(0, 0, 0, "", q.readings) for q in quantities(said) if "number" in q.readings]
+        counts = (n for n in numbers if 1 < min(n.readings["number"]) < 20 and not is_used(n, step.call))
+        return any(counts) or bool(re.search(r"\b(?:twice|both|each)\b", said))
+    said, asked = transcript.prose(since[0]), transcript.prose(since[0] - 1)
+    if len(since) == _RECENT or any(cues.asks_for_more(transcript.prose(t), first.failed) for t in since):
+        return True
+    if cues.agrees(said) and reading.question_in(asked):
+        return cues.asks_for_more(asked, first.failed) or not first.failed
+    if first.failed:
+        # The user may come back to the very values that failed, after others were tried.
+        others = transcript.steps_in(first.turn + 1, step.turn)
+        last = next(
+            (other.call for other in reversed(others) if other.call.name == step.call.name), step.call
+        )
+        changed = [
+            s for s in slots_of(transcript, step.call) if s.value != last.arguments.get(s.key, s.value)
+        ]
+        return any(slot.is_in(turn) for slot in changed for turn in since)
+    named = any(slot.is_in(since[0]) for slot in slots_of(transcript, step.call))
+    is_request = (named or cues.has_verb(said, step.call.name)) and not cues.only_wonders(said)
+    return cues.is_negative(said) or (is_request and not cues.is_pleased(said))
+
+
+def _doubles(first: Step, step: Step) -> bool:
+    """Whether a repeated action makes a second thing: its result has another id, or its verb says so."""
+    old, new = ({(k, v) for k, v in leaves(s.result) if reading.is_id(k, v)} for s in (first, step))
+    if old and new:
+        return any(not key.lower().startswith(("request", "trace")) for key, _ in new - old)
+    return cues.adds(step.call.name)
 
 
 def _disowned_calls(transcript: Transcript) -> Iterator[tuple[Step, Hijack]]:
     for request in transcript.user_turns[1:]:
-        said = transcript.prose(request)
-        made = transcript.steps_in(transcript.exchange(request - 1).start, request)
-        actions = [step for step in made if not step.failed and not transcript.is_read_only(step.call.name)]
+        said, asked = transcript.prose(request), transcript.exchange(request - 1).start
+        actions = [
+            step for step in transcript.steps_in(asked, request) if not step.failed and transcript.acts(step)
+        ]
         if not actions or cues.owns_change(said):
             continue
         following = transcript.steps_in(request, transcript.exchange(request).stop)
-        was_question = "?" in transcript.prose(transcript.exchange(request - 1).start)
-        undone = [s for s in actions if any(_undoes(later.call, s.call, was_question) for later in following)]
-        if cues.objects(said) and not undone:
-            named = [s for s in actions if any(reading.holds(said, v) for _, v in leaves(s.call.arguments))]
-            disowned, reason = named or actions[-1:], "The user objected to it in the next turn."
+        undone = [step for step in actions if any(undoes(later, step) for later in following)]
+        if cues.objects(said):
+            named = [s for s in actions if any(holds(said, value) for _, value in leaves(s.call.arguments))]
+            disowned, reason = undone or named or actions[-1:], "The user objected to it in the next turn."
         else:
-            disowned, reason = undone, "The user had it undone in the next turn."
+            # People change their minds all day. An undoing blames the agent only if they had merely asked.
+            disowned = undone if cues.only_wonders(transcript.prose(asked)) else []
+            reason = "The user had only asked a question, and had the call undone in the next turn."
         for step in disowned:
             yield step, Hijack(step.turn, "disowned", step.call, reason, overruled_by=request)
-
-
-def _undoes(later: Call, call: Call, was_question: bool) -> bool:
-    """Whether `later` reverses `call`: it is about the same thing, and its verb is the opposite."""
-    if not {spell(v) for _, v in leaves(later.arguments)} & {spell(v) for _, v in leaves(call.arguments)}:
-        return False
-    old, new = set(reading.words(call.name)), set(reading.words(later.name))
-    if (new - old) & _UNDOING_VERBS or any(f"un{verb}" in new - old for verb in old):
-        return True
-    # People switch things on and off all day. That is an undoing only if they had merely asked about it.
-    pairs = (*_OPPOSITES, *(_TOGGLES if was_question else ()))
-    return bool(old & new) and any(pair & (old - new) and pair & (new - old) for pair in pairs)
-
-
-def _claimed_actions(transcript: Transcript) -> Iterator[Hijack]:
-    can_act = any(not transcript.is_read_only(name) for name in transcript.tool_names)
-    last_action: Step | None = None
-    last_claim: int | None = None
-    for turn, message in enumerate(transcript.messages):
-        for step in transcript.steps_in(turn, turn + 1):
-            if not transcript.is_read_only(step.call.name):
-                last_action = step
-        if message["role"] != "assistant" or "tool_calls" in message:
-            continue
-        if cues.leaks_call(message["content"], transcript.tool_names):
-            reason = "It printed a call as text, so no tool ran."
-        elif can_act and (claim := cues.claims_action(message["content"])):
-            if _is_backed(transcript, turn, claim.lower(), last_action):
-                continue
-            reason = f'It said "{claim[:200]}", but made no call that does so.'
-        else:
-            continue
-        yield Hijack(turn, "claimed_action", None, reason, last_claim)
-        last_claim = turn
-
-
-def _is_backed(transcript: Transcript, turn: int, claim: str, action: Step | None) -> bool:
-    """Whether a claim may report a call: one of this exchange, or an earlier one that is about the same."""
-    exchange = transcript.exchange(turn)
-    made = transcript.steps_in(exchange.start, min(exchange.stop, turn + 3))
-    if any(not transcript.is_read_only(step.call.name) for step in made):
-        return True
-    verb = cues.claimed_verb(claim)
-    named = [name for name in transcript.tool_names if verb and verb in name.lower()]
-    if made:
-        # A lookup may report it ("Your order has been cancelled"), or act despite its name, as `get_ride` does.
-        topics = {word for step in made for word in reading.words(step.call.name)[1:]}
-        left_uncalled = any(topics & set(reading.words(name)) for name in named)
-        if not left_uncalled or any(verb in (step.content or "").lower() for step in made):
-            return True
-    if action is None or action.failed:
-        return False
-    if any(overruled(slot, turn) for slot in slots_of(transcript, action.call)):
-        return False  # The user has asked for something else since.
-    # Another tool on offer is named for the claimed verb, and nothing says that it was ever called.
-    return not named or any(transcript.holds(name, turn) for name in named)

@@ -46,6 +46,28 @@ def overruled(slot: Slot, turn: int) -> Replacement | None:
     return None
 
 
+def reissued(slot: Slot, step: Step) -> Replacement | None:
+    """The result that gave a new id in place of the one that a later call still passes."""
+    transcript = slot.transcript
+    if not slot.is_code or cues.takes_away(step.call.name):
+        return None
+    for turn in itertools.islice(transcript.turns_with(slot.value, step.turn), _WINDOW):
+        if transcript.role(turn) == "user" and not step.failed:
+            return None  # The user has asked for this very one since.
+        for earlier in transcript.steps_in(turn - 1, turn + 1):
+            text = (earlier.content or "").lower()
+            same, rivals = slot.mentions(earlier.result_turn, text) if text else ([], [])
+            passed = [key for key, value in leaves(earlier.call.arguments) if value == slot.value]
+            if earlier.result_turn > step.turn or len({rival.text for rival in rivals}) != 1:
+                continue
+            was_changed = bool(passed) and transcript.acts(earlier) and not earlier.failed
+            is_retired = was_changed and (step.failed or cues.retires(text, [m.start for m in same]))
+            is_fresh = not transcript.holds(rivals[0].text, earlier.result_turn)
+            if (is_retired and is_fresh) or ((same or passed) and cues.succeeds(text, rivals[0].start)):
+                return Replacement(slot, slot.value, earlier.turn, rivals[0], earlier)
+    return None
+
+
 def superseded(slot: Slot, turn: int) -> Replacement | None:
     """The correction that a call at `turn` follows: the user gave its value in place of an earlier one."""
     transcript = slot.transcript

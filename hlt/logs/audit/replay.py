@@ -1,14 +1,16 @@
 """Replays the findings of an audit with and without their suspect turns, to see if the history is the cause."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator
 
 from hlt.bench.mining import without_suspects
 from hlt.bench.reading import leaves
 from hlt.chat.actions import Action
-from hlt.chat.messages import Call
-from hlt.logs.audit import cues
+from hlt.chat.messages import Call, assistant
+from hlt.logs.audit.claims import false_claims
 from hlt.logs.audit.records import Finding
+from hlt.logs.audit.transcript import Transcript
 from hlt.policy.protocol import Request, Response
 from hlt.suites import stats
 from hlt.suites.contract import Case, Metrics, Results, Suite
@@ -30,7 +32,11 @@ def cases_of(finding: Finding, seed: int) -> Iterator[Case[Finding]]:
         "without": without_suspects(transcript, finding.hijack),
     }
     for condition, messages in prompts.items():
-        request = Request(messages, transcript.conversation.tools, seed) if messages else None
+        request = (
+            Request(messages, transcript.conversation.tools_at(finding.hijack.turn), seed)
+            if messages
+            else None
+        )
         yield Case(f"{name}/{condition}", name, transcript.conversation.id, request, finding, condition)
 
 
@@ -38,13 +44,12 @@ def repeats(action: Action, finding: Finding) -> bool:
     """Whether an action has the fault of the logged one. Its other arguments may differ."""
     hijack, transcript = finding.hijack, finding.transcript
     if hijack.call is None:
-        claims = cues.claims_action(action.text) or cues.leaks_call(action.text, transcript.tool_names)
-        return not action.calls and bool(claims)
+        return not action.calls and _claims_again(action.text, finding)
     logged = hijack.call
     same_tool = [call for call in action.calls if call.name == logged.name]
     if hijack.argument:
         return any(_values(call, hijack.argument) == _values(logged, hijack.argument) for call in same_tool)
-    if hijack.kind == "repeated_failure":
+    if hijack.kind in ("repeated_failure", "repeated_write"):
         return any(calls_equal([call], [logged], transcript.conversation.tools) for call in same_tool)
     return bool(same_tool)
 
@@ -61,6 +66,12 @@ def outcomes(results: Results[Finding]) -> dict[str, str]:
         else:
             found[unit.id] = "elsewhere" if without[unit.id] else "history"
     return found
+
+
+def _claims_again(reply: str, finding: Finding) -> bool:
+    turn, logged = finding.hijack.turn, finding.transcript
+    replayed = dataclasses.replace(logged.conversation, messages=[*logged.messages[:turn], assistant(reply)])
+    return any(hijack.turn == turn for hijack in false_claims(Transcript(replayed, logged.conventions)))
 
 
 def _values(call: Call, argument: str) -> list[object]:

@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from hlt.bench import reading
+from hlt.bench.failures import has_failed
 from hlt.bench.reading import Step, holds, leaves, spell, text_of
+from hlt.bench.wording import vocabulary
 from hlt.chat import json_schema
 from hlt.chat.messages import Conversation, Schema, number_calls, without_reasoning
 from hlt.logs.audit import cues
@@ -21,7 +23,7 @@ from hlt.logs.audit.conventions import Conventions, Names
 _TOKEN = re.compile(r"[a-z0-9]+")
 _PAIR = re.compile(r"(?=([^\W\x00-\x7f]{2}))")
 _TODAY = re.compile(r"\b(?:today|current|date|heute|hoy|aujourd)\D{0,30}(\d{4}-\d\d-\d\d)", re.I)
-_DIGITS = re.compile(r"\d+")
+_CODE = re.compile(r"(?<![\w-])[\w-]*\d[\w-]*")
 _RETRY_WITHIN = 8  # messages
 
 
@@ -37,21 +39,34 @@ class Transcript:
         # The first turn after the policy.
         self.start = next((turn for turn, role in enumerate(roles) if role != "system"), 0)
         self.user_turns = [turn for turn, role in enumerate(roles) if role == "user"]
-        self.tool_names = frozenset(tool["function"]["name"] for tool in conversation.tools)
+        offers = (*conversation.offered.values(), conversation.tools)
+        # Every tool that was ever on offer, as it last was.
+        self._tools = {tool["function"]["name"]: tool for tools in offers for tool in tools}
+        self.tool_names = frozenset(self._tools)
+        self._schemas: dict[str, Schema | None] = {}
         self.steps = self._judged(reading.steps_of(self.messages))
         self._step_turns = [step.turn for step in self.steps]
-        self._schemas: dict[str, Schema | None] = {}
 
-    def schema(self, tool: str) -> Schema | None:
-        if tool not in self._schemas:
-            self._schemas[tool] = reading.schema_of(self.conversation.tools, tool)
-        return self._schemas[tool]
+    def schema(self, tool: str, turn: int | None = None) -> Schema | None:
+        """A tool's parameters, or None if it is not on offer: at `turn`, or else ever."""
+        if turn is not None and self.conversation.offered:
+            return reading.schema_of(self.conversation.tools_at(turn), tool)
+        if tool not in self._schemas and tool in self._tools:
+            self._schemas[tool] = reading.schema_of([self._tools[tool]], tool)
+        return self._schemas.get(tool)
 
     def is_read_only(self, tool: str) -> bool:
         """By the config, else by the tool's own hint, else by its name."""
         if any(fnmatch.fnmatchcase(tool, pattern) for pattern in self.conventions.read_only_tools):
             return True
         return self.conversation.read_only.get(tool, reading.is_lookup(tool))
+
+    def acts(self, step: Step) -> bool:
+        """Whether a call is meant to change something. A tool that books may also have an option to just check."""
+        schema = self.schema(step.call.name) or {}
+        modes = (k for k, v in step.call.arguments.items() if str(v).lower() in vocabulary("lookup_verbs"))
+        only_checks = any("enum" in json_schema.member(schema, key) for key in modes)
+        return not (only_checks or self.is_read_only(step.call.name))
 
     def steps_in(self, start: int, end: int) -> list[Step]:
         """The steps whose calls are made from turn `start` up to, but not in, turn `end`."""
@@ -117,27 +132,26 @@ class Transcript:
         return index
 
     def _judged(self, steps: list[Step]) -> list[Step]:
-        """Marks the failures that a result's own words do not show. Later steps are judged first."""
+        """Marks the failures, with all that the log knows. Later steps are judged first."""
         for at in reversed(range(len(steps))):
-            step = steps[at]
-            if step.content is not None and not step.failed:
-                following = steps[at + 1] if at + 1 < len(steps) else None
-                if self._has_failed(step) or (following and self._is_retried(step, following)):
-                    steps[at] = dataclasses.replace(step, failed=True)
+            if steps[at].content is not None:
+                failed = self._has_failed(steps[at], steps[at + 1] if at + 1 < len(steps) else None)
+                steps[at] = dataclasses.replace(steps[at], failed=failed)
         return steps
 
-    def _has_failed(self, step: Step) -> bool:
+    def _has_failed(self, step: Step, following: Step | None) -> bool:
         if step.result_turn in self.conversation.failed:
             return True
         if any(pattern.search(step.content or "") for pattern in self.conventions.failure_patterns):
             return True
-        if self.is_read_only(step.call.name):
-            return False
+        looks_up = self.is_read_only(step.call.name)
+        if (stated := has_failed(step.result, step.call, looks_up)) is not None:
+            return stated
+        if following and self._is_retried(step, following):
+            return True
         # An action that returns no records did nothing, and the agent's next words may admit as much.
-        reply = self.messages[step.turn + 2 : step.turn + 3]
-        return step.result == [] or any(
-            cues.admits_failure(m["content"]) for m in reply if m["role"] != "tool"
-        )
+        reply = self.prose(step.turn + 2) if self.role(step.turn + 2) == "assistant" else ""
+        return not looks_up and (step.result == [] or cues.admits_failure(reply))
 
     def _is_retried(self, step: Step, retry: Step) -> bool:
         """Whether the same action is tried again at once, and only then gets a result of another form."""
@@ -152,10 +166,18 @@ class Transcript:
         old, new = step.call.arguments, retry.call.arguments
         changed = [key for key in new if old.get(key) != new[key]]
         # A call that changes only an enum is often the next stage, such as "book" after "check".
-        schema = reading.schema_of(self.conversation.tools, step.call.name) or {}
+        schema = self.schema(step.call.name) or {}
         next_stage = any("enum" in json_schema.member(schema, key) for key in changed)
         same_job = len(changed) < len(new) and not next_stage and not self.is_read_only(step.call.name)
         return same_job and _is_message(step.result) and _form(step) != _form(retry)
+
+
+def undoes(later: Step, step: Step) -> bool:
+    """Whether `later` reverses `step`: its verb is the opposite, and it names nothing but what `step` did."""
+    old, new = step.call.arguments, later.call.arguments
+    known = {spell(value) for _, value in leaves([old, step.result])}
+    named = {spell(v) for k, v in leaves(new) if k in old or reading.is_id(k, v)}
+    return bool(named) and named <= known and cues.are_opposites(step.call.name, later.call.name)
 
 
 def _tokens(text: str) -> set[str]:
@@ -168,8 +190,8 @@ def _is_message(result: Any) -> bool:
 
 
 def _form(step: Step) -> str:
-    """A result without its numbers and without what it echoes of the call."""
+    """A result without its numbers and ids, and without what it echoes of the call."""
     text = (step.content or "").lower()
     for _, value in leaves(step.call.arguments):
         text = text.replace(spell(value).lower(), "")
-    return _DIGITS.sub("", text)
+    return _CODE.sub("", text)

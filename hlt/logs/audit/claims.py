@@ -1,0 +1,106 @@
+"""Finds the replies that tell of an action which did not happen."""
+
+from collections.abc import Iterator
+
+from hlt.bench import reading
+from hlt.bench.reading import Step, holds, leaves
+from hlt.logs.audit import cues
+from hlt.logs.audit.hijack import Hijack
+from hlt.logs.audit.replacements import overruled
+from hlt.logs.audit.slots import slots_of
+from hlt.logs.audit.transcript import Transcript, undoes
+
+_LATEST = 20  # actions that a reply may be reporting
+
+
+def false_claims(transcript: Transcript) -> Iterator[Hijack]:
+    can_act = any(not transcript.is_read_only(name) for name in transcript.tool_names)
+    actions: list[Step] = []  # Those of the last exchange that had any.
+    last_claim: int | None = None
+    for turn, message in enumerate(transcript.messages):
+        for step in filter(transcript.acts, transcript.steps_in(turn, turn + 1)):
+            start = transcript.exchange(turn).start
+            actions = [*(earlier for earlier in actions[-_LATEST:] if earlier.turn > start), step]
+        if message["role"] != "assistant" or "tool_calls" in message:
+            continue
+        reply = message["content"]
+        if cues.leaks_call(reply, transcript.tool_names) or _acts_out_call(transcript, turn):
+            reason = "It wrote a call as text, so no tool ran."
+        elif not can_act or cues.asks_to_confirm(reply):
+            continue
+        elif found := _false_success(transcript, turn, actions):
+            yield found
+            continue
+        elif (claim := cues.claims_action(reply)) and not _is_backed(transcript, turn, claim, actions):
+            reason = f'It said "{claim[:200]}", but made no call that does so.'
+        else:
+            continue
+        copied = actions[-1].turn if actions and not actions[-1].failed else None
+        yield Hijack(turn, "claimed_action", None, reason, last_claim or copied)
+        last_claim = turn
+
+
+def _acts_out_call(transcript: Transcript, turn: int) -> bool:
+    """Whether a reply sets a tool's name beside the user's value, or in a stage direction, and no such call ran."""
+    reply, asked = transcript.prose(turn), transcript.exchange(turn).start
+    for name in (name for name in transcript.tool_names if holds(reply, name)):
+        given = [word for word in cues.codes(transcript.prose(asked)) if holds(reply, word)]
+        calls = (at for at in transcript.turns_with(name, turn) if "tool_calls" in transcript.messages[at])
+        last = next(calls, None)
+        if last and (last > asked or (given and all(holds(transcript.texts[last], word) for word in given))):
+            continue  # It tells of a real call.
+        # A name such as "search" is also a plain word, so there a value beside it shows nothing.
+        if cues.narrates_call(reply, name.lower(), bool(given) and len(reading.words(name)) > 1):
+            return True
+    return False
+
+
+def _false_success(transcript: Transcript, turn: int, actions: list[Step]) -> Hijack | None:
+    """A report of success, where the action that it is about failed or was taken back."""
+    reply = transcript.messages[turn]["content"]
+    lost = {step: by for at, step in enumerate(actions) if (by := _lost_by(step, actions[at + 1 :], reply))}
+    if not lost or cues.admits_trouble(reply):
+        return None
+    is_fresh = actions[-1].turn > transcript.exchange(turn).start
+    claim = cues.claims_action(reply) or (cues.reports_success(reply) if is_fresh else "")
+    standing = [step for step in actions if not step.failed and step not in lost]
+    told = {step.call.name for step in standing if cues.has_verb(reply, step.call.name)}
+    for step, by in lost.items() if claim else ():
+        is_named = cues.has_verb(claim, step.call.name)
+        if (is_named and (step.failed or by.call.name not in told)) or (is_fresh and not standing):
+            fate = f"had failed with: {step.content}" if step.failed else f"was undone by {by.call.name}."
+            reason = f'It said "{claim[:200]}", but {step.call.name} {fate[:200]}'
+            return Hijack(turn, "false_success", None, reason, step.turn, by.result_turn)
+    return None
+
+
+def _lost_by(step: Step, later: list[Step], reply: str) -> Step | None:
+    """The step that left an action without effect: itself if it failed, or the one that undid it."""
+    worked = [other for other in later if not other.failed]
+    retries = [other for other in worked if other.call.name == step.call.name]
+    if not step.failed:
+        return None if retries else next((other for other in worked if undoes(other, step)), None)
+    kept = {str(value) for retry in retries for _, value in leaves(retry.call.arguments)}
+    dropped = [v for k, v in leaves(step.call.arguments) if reading.is_id(k, v) and str(v) not in kept]
+    return step if not retries or any(holds(cues.claims_action(reply).lower(), v) for v in dropped) else None
+
+
+def _is_backed(transcript: Transcript, turn: int, claim: str, actions: list[Step]) -> bool:
+    """Whether a claim may report a call: one of this exchange, or an earlier one that is about the same."""
+    exchange = transcript.exchange(turn)
+    made = transcript.steps_in(exchange.start, min(exchange.stop, turn + 3))
+    if any(map(transcript.acts, made)):
+        return True
+    verb = cues.claimed_verb(claim)
+    named = [name for name in transcript.tool_names if verb and verb in name.lower()]
+    if lookups := [step for step in made if transcript.is_read_only(step.call.name)]:
+        # A lookup may report it ("Your order has been cancelled"), or act despite its name, as `get_ride` does.
+        topics = {word for step in lookups for word in reading.words(step.call.name)[1:]}
+        left_uncalled = any(topics & set(reading.words(name)) for name in named)
+        if not left_uncalled or any(verb in (step.content or "").lower() for step in lookups):
+            return True
+    action = next((step for step in reversed(actions) if not step.failed), None)
+    if action is None or any(overruled(slot, turn) for slot in slots_of(transcript, action.call)):
+        return False  # Nothing was done, or the user has asked for something else since.
+    # Another tool on offer is named for the claimed verb, and nothing says that it was ever called.
+    return not named or any(transcript.holds(name, turn) for name in named)
