@@ -1,5 +1,6 @@
 """The entry point: flags, then a validated config, then one job in its workdir."""
 
+import logging
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -44,6 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(command)
             return 0
         caches.share_one_heap()
+        # When a write fails, each of Orbax's threads logs a traceback of the error that is raised anyway.
+        logging.getLogger("absl").setLevel(logging.CRITICAL)
         return _execute(command)[1]
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)

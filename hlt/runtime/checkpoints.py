@@ -2,19 +2,22 @@
 
 import contextlib
 import dataclasses
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import jax
 import orbax.checkpoint as ocp
 from etils import epath
 from orbax.checkpoint import checkpoint_managers as policies
 
 from hlt.errors import UserError
-from hlt.runtime import hosts
+from hlt.runtime import files, hosts
 
 FORMAT_VERSION = 2  # adds the threshold to the notes
 
 _RECENT = 2  # if the newest turns out torn, the one before it is still there
+_SPARE_BYTES = 2**24  # for a checkpoint's many small files, and the logs
 
 
 class Unreadable(UserError):
@@ -74,6 +77,8 @@ def saving(workdir: epath.Path, best_step: Callable[[], int]) -> Iterator[Callab
         items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
         stamped = ocp.args.JsonSave({"format_version": FORMAT_VERSION} | notes)
         with explained():
+            manager.wait_until_finished()
+            _check_room(workdir, sum(array.nbytes for array in jax.tree.leaves(trees)))
             manager.save(step, args=ocp.args.Composite(notes=stamped, **items), force=True)
 
     options = ocp.CheckpointManagerOptions(
@@ -96,6 +101,12 @@ class _Best:
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
         return [checkpoint.step == self.step() for checkpoint in checkpoints]
+
+
+def _check_room(workdir: epath.Path, size: int) -> None:
+    """Orbax writes in threads that print tracebacks of their own when the disk fills."""
+    if files.is_local(workdir) and shutil.disk_usage(workdir).free < size + _SPARE_BYTES:
+        raise OSError(f"No space left on device for {(size + _SPARE_BYTES) >> 20:,} MiB")
 
 
 def _restore(workdir: epath.Path, step: int, **items: Any) -> dict[str, Any]:

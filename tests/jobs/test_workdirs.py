@@ -3,6 +3,7 @@
 import contextlib
 import resource
 import shutil
+import types
 
 import filelock
 import pytest
@@ -88,6 +89,13 @@ def test_a_full_disk_gives_a_message_and_leaves_nothing_partial(trained, tmp_pat
     assert "File too large" in message and str(tmp_path) in message
     assert not list(tmp_path.rglob("*.partial"))
     run(config, tmp_path, flag)
+
+
+@pytest.mark.xdist_group("workdirs")
+def test_no_checkpoint_is_begun_that_the_disk_has_no_room_for(trained, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: types.SimpleNamespace(free=1000))
+    assert "No space left" in refusal(capsys, "distill:opd", tmp_path, *trained[1])
+    assert not list(tmp_path.glob("checkpoints/*"))
 
 
 def test_what_a_killed_run_left_half_written_is_removed(tmp_path):
