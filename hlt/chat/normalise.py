@@ -31,6 +31,7 @@ _SPELLINGS = {
     "boolean": "boolean bool",
     "null": "null none",
 }
+_NAME = re.compile(r"[A-Za-z]{1,16}(?:[_.-][A-Za-z]{1,16}){0,3}")
 _NOT_PARAMETERS = ("params", "args", "arguments", "schema", "properties")
 _TYPES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 
@@ -101,8 +102,13 @@ def as_dict(value: Any) -> dict[str, Any]:
     if hasattr(value, "model_dump"):  # an object of the openai or anthropic package
         value = value.model_dump()
     if not isinstance(value, dict):
-        raise ValueError(f"expected an object, found {value!r:.40}")
+        raise ValueError(f"expected an object, found {type(value).__name__}")
     return value
+
+
+def shown(name: Any) -> str:
+    """A name from the input, quoted for an error. What does not look like a name may be a secret."""
+    return repr(name) if name is None or (isinstance(name, str) and _NAME.fullmatch(name)) else "(not shown)"
 
 
 def decode(value: Any, what: str) -> Any:
@@ -129,7 +135,7 @@ def decode_each(text: str, what: str) -> list[Any]:
 def _message(raw: dict[str, Any]) -> Message:
     role = _ROLES.get(str(raw.get("role")).strip().lower())
     if role is None:
-        raise ValueError(f"its role is {raw.get('role')!r:.40}, not system, user, assistant or tool")
+        raise ValueError(f"its role is {shown(raw.get('role'))}, not system, user, assistant or tool")
     content = raw.get("content")
     if role == "tool":
         return {"role": role, "tool_call_id": "", "content": result_text(content)}
@@ -165,7 +171,7 @@ def text_in(content: Any) -> str:
         return str(content)
     kind = content.get("type")
     if kind not in (*_TEXT_PARTS, None) or not content.keys() & {"text", "refusal"}:
-        raise ValueError(f"it holds a part of type {kind!r:.40}, and only text can be read")
+        raise ValueError(f"it holds a part of type {shown(kind)}, and only text can be read")
     return text_in(content.get("text", content.get("refusal")))
 
 

@@ -12,10 +12,10 @@ from etils import epath
 from hlt.errors import UserError
 from hlt.runtime.files import walk
 
-LOG_KINDS = ".json, .jsonl, .ndjson, .parquet or .eval"
+LOG_KINDS = ".json, .jsonl, .ndjson, .parquet, .eval or .traj"
 
 _HUB_FILE = re.compile(r"hf://datasets/(?P<repo_id>[^/]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<filename>.+)")
-_LOG_NAME = re.compile(r"\.(?:json|jsonl|ndjson|parquet|eval)(?:\.[\d-]+)?(?:\.gz)?$", re.I)
+_LOG_NAME = re.compile(r"\.(?:json|jsonl|ndjson|parquet|eval|traj)(?:\.[\d-]+)?(?:\.gz)?$", re.I)
 _OWN_FILES = re.compile(
     r"(?:config|metrics|build)\.json|(?:items|cases|findings|predictions|scores|episodes|sft|dpo|train|written)\.jsonl"
 )

@@ -11,46 +11,78 @@ from collections.abc import Iterable
 from hlt.logs.records import Place
 from hlt.logs.runs import FailedCall, Run
 from hlt.logs.shelf import Shelf
-from hlt.logs.tools import Toolset
+from hlt.logs.tools import Toolset, joined
 
 
 def merge_requests(entries: Iterable[Run | FailedCall], shelf: Shelf) -> list[int]:
     """Shelves the conversations, and returns their keys in the order in which they begin."""
-    begins: dict[int, Place] = {}  # By key, for the conversations.
+    finished: list[int] = []
     requests: dict[tuple[int, str | int], int] = {}  # The keys, by digest and by what tells copies apart.
-    offered: dict[int, tuple[Place, Toolset | None]] = {}  # By digest, for the first request that has it.
     continued: set[int] = set()
-    results: dict[FailedCall, set[int]] = defaultdict(set)  # Where the result of each traced call stands.
-    failures = []
+    notes = _Notes()
     for key, entry in enumerate(entries):
         if isinstance(entry, FailedCall):
-            failures.append(entry)
+            notes.failed_calls.add(entry)
             continue
         digests = _digests(entry)
         shelf[key] = entry
-        for digest, message in zip(digests, entry.messages, strict=True):
-            if digest != digests[-1] or not entry.is_request:
-                continued.add(digest)
-            if entry.trace and message["role"] == "tool":
-                results[FailedCall(entry.trace, message["tool_call_id"])].add(digest)
+        notes.take(entry, digests)
+        continued.update(digest for digest in digests if digest != digests[-1] or not entry.is_request)
         if entry.is_request:
             # One trace may show a request twice, and a malformed turn cuts all later ones to the same length.
-            requests.setdefault((digests[-1], "" if entry.fault else entry.trace or key), key)
-            offered.setdefault(digests[-1], (entry.place, entry.tools))
+            copy = digests[-1], "" if entry.fault else entry.trace or key
+            if requests.setdefault(copy, key) != key and _fullness(entry) > _fullness(shelf[requests[copy]]):
+                requests[copy] = key
         else:
-            begins[key] = entry.place
-    failed = {digest for failure in failures for digest in results[failure]}
-    for key in (key for (digest, _), key in requests.items() if digest not in continued):
-        run = shelf[key]
-        digests = _digests(run)
-        earlier = [offered[digest] for digest in digests[:-1] if digest in offered]
-        begins[key] = min([run.place, *(place for place, _ in earlier)])
-        turns = [
-            dataclasses.replace(turn, failed=True) if digest in failed else turn
-            for turn, digest in zip(run.turns, digests, strict=True)
-        ]
-        shelf[key] = dataclasses.replace(run, turns=turns, tools=_tools(run, [tools for _, tools in earlier]))
+            finished.append(key)
+    notes.failed.update(*(notes.results[call] for call in notes.failed_calls))
+    begins = {}
+    for key in finished + [key for (digest, _), key in requests.items() if digest not in continued]:
+        shelf[key], begins[key] = notes.completed(shelf[key])
     return sorted(begins, key=lambda key: (begins[key], key))
+
+
+class _Notes:
+    """What a request may say that a longer record does not. A turn is known by its digest."""
+
+    def __init__(self) -> None:
+        self.failed_calls: set[FailedCall] = set()
+        self.results: dict[FailedCall, set[int]] = defaultdict(set)  # Where each traced call's result stands.
+        self.failed: set[int] = set()
+        self._masked: set[int] = set()
+        self._places: dict[int, Place] = {}
+        self._tools: dict[tuple[int, str], Toolset | None] = {}  # By a request's last turn and its session.
+
+    def take(self, run: Run, digests: list[int]) -> None:
+        for digest, turn in zip(digests, run.turns, strict=True):
+            if run.trace and turn.message["role"] == "tool":
+                self.results[FailedCall(run.trace, turn.message["tool_call_id"])].add(digest)
+            if run.is_request and (turn.failed or turn.masked):
+                (self.failed if turn.failed else self._masked).add(digest)
+        if run.is_request:
+            self._places[digests[-1]] = min(run.place, self._places.get(digests[-1], run.place))
+        for session in {_session(run), ""} if run.is_request and run.tools and not run.fault else ():
+            # Conversations that begin alike may have had different tools. Then neither is believed.
+            if self._tools.setdefault((digests[-1], session), run.tools) != run.tools:
+                self._tools[digests[-1], session] = None
+
+    def completed(self, run: Run) -> tuple[Run, Place]:
+        """The run with what its requests said, and the first place of any of them."""
+        digests, turns = _digests(run), list(run.turns)
+        for at, (digest, turn) in enumerate(zip(digests, run.turns, strict=True)):
+            offered = turn.offered
+            if turn.message["role"] == "assistant" and not offered:
+                # A request ends with its reply or, where that was not logged, just before it.
+                ends = [
+                    (end, session) for end in (digest, digests[at - 1]) for session in (_session(run), "")
+                ]
+                offered = next(filter(None, map(self._tools.get, ends if at else ends[:2])), None)
+            if offered or digest in self.failed or digest in self._masked:
+                failed, masked = turn.failed or digest in self.failed, turn.masked or digest in self._masked
+                turns[at] = dataclasses.replace(turn, failed=failed, masked=masked, offered=offered)
+        tools = joined([run.tools, *(turn.offered for turn in reversed(turns))], run.calls)
+        begins = min([run.place, *(self._places[end] for end in digests[:-1] if end in self._places)])
+        return dataclasses.replace(run, turns=turns, tools=tools), begins
 
 
 def _digests(run: Run) -> list[int]:
@@ -63,12 +95,10 @@ def _digests(run: Run) -> list[int]:
     return digests
 
 
-def _tools(run: Run, earlier: list[Toolset | None]) -> Toolset | None:
-    """The last request's tools, and those that it calls and only earlier requests offered."""
-    tools, called = run.tools, {call.name for call in run.calls}
-    for other in filter(None, reversed(earlier)):
-        if tools is None:
-            tools = other
-        elif not called <= tools.names:
-            tools = tools.with_those_of(other, called)
-    return tools
+def _session(run: Run) -> str:
+    return next(iter(run.sessions), run.trace)
+
+
+def _fullness(run: Run) -> tuple[bool, bool, str]:
+    """Ranks the copies of a request by their content, so that their order decides nothing."""
+    return run.success is not None, run.tools is not None, repr((run.success, run.tools, run.messages))

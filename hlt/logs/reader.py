@@ -12,7 +12,7 @@ from hlt.chat.messages import Conversation
 from hlt.errors import UserError
 from hlt.logs.canonical import canonical_messages
 from hlt.logs.files import LOG_KINDS, locate, logs_under, some_of
-from hlt.logs.layouts import Log, is_turn
+from hlt.logs.layouts import HOLDS_TURNS, Json, Log, ask, is_turn
 from hlt.logs.merging import merge_requests
 from hlt.logs.records import Place, read_records
 from hlt.logs.runs import BadRecord, Entry, FailedCall, Piece, Run, read_runs
@@ -25,6 +25,7 @@ _TOOLS_FILE = "tools.json"
 _MOST_WARNINGS = 20
 _MOST_CAUSES = 50
 _PARTICULARS = re.compile(r"^(?:message|tool) \d+: |(?: \(|; |, found ).*", re.S)
+_LOST_CALL = re.compile(r"\bcalls?\b|type '[\w-]*(?:[Tt]ool|[Cc]all)")
 
 
 def read_conversations(
@@ -41,33 +42,29 @@ def read_conversations(
     with tempfile.TemporaryFile() as file:
         shelf = Shelf(file)
         keys = merge_requests(_readable(paths, shelf, faults), shelf)
-        if not keys:
-            why = (
-                f"The first bad record is {faults.first}"
-                if faults.first
-                else "It is empty, or has no model's request"
-            )
-            raise UserError(
-                f"{source} holds no conversation that can be read. {why}. docs/logs.md lists the layouts."
-            )
-        windows = []
-        for run in (shelf[key] for key in keys):
+        windows, has_calls = [], False
+        for key in keys:
+            run = shelf[key]
             windows.append(Window.of(run))
+            has_calls = has_calls or bool(run.calls)
             if run.fault:
                 faults.report(run.place, run.fault, kept=True)
             if run.tools is None:
                 supply.learn(run.domain, run.calls)
-            stand_ins.learn(run.place, run.messages)
+            stand_ins.learn(key, run.messages)
+        if not keys or (faults.lost_call and not has_calls):
+            raise UserError(f"{source} {faults.why_unread(bool(keys))}. docs/logs.md lists the layouts.")
         groups = session_groups(windows)
-        for at, run in enumerate(shelf[key] for key in keys):
-            offered = run.tools or supply.tools_for(run.domain, run.calls, run.place)
-            yield _conversation(run, offered, groups.get(at, ""), stand_ins)
+        for at, key in enumerate(keys):
+            run = shelf[key]
+            toolset = run.tools or supply.tools_for(run.domain, run.calls, run.place)
+            stand_ins.put_in(key, run.messages)
+            yield _conversation(run, toolset, groups.get(at, ""), stand_ins)
     faults.sum_up(len(keys))
 
 
-def _conversation(run: Run, offered: Toolset, session: str, stand_ins: StandIns) -> Conversation:
-    tools = stand_ins.in_tools(offered.tools)
-    stand_ins.put_in(run.place, run.messages)
+def _conversation(run: Run, toolset: Toolset, session: str, stand_ins: StandIns) -> Conversation:
+    tools = stand_ins.in_tools(toolset.tools)
     task = f"{run.domain}/{run.task}" if run.domain and run.task else run.task
     return Conversation(
         id=str(run.place),
@@ -79,7 +76,13 @@ def _conversation(run: Run, offered: Toolset, session: str, stand_ins: StandIns)
         line=run.place.number,
         positions=tuple(turn.position for turn in run.turns),
         failed=frozenset(index for index, turn in enumerate(run.turns) if turn.failed),
-        read_only=offered.read_only,
+        read_only=toolset.read_only,
+        masked=frozenset(index for index, turn in enumerate(run.turns) if turn.masked),
+        offered={
+            index: stand_ins.in_tools(turn.offered.tools)
+            for index, turn in enumerate(run.turns)
+            if run.tools and turn.offered and turn.offered.tools != toolset.tools
+        },
     )
 
 
@@ -121,18 +124,26 @@ def _readable(paths: list[epath.Path], shelf: Shelf, faults: "_Faults") -> Itera
 
 
 def _entries(path: epath.Path, shelf: Shelf) -> Iterable[Entry]:
-    name, stretch = str(path), 0
+    name, stretch, layout = str(path), 0, ""
+    claimed: dict[str, tuple[Place, list[Json]]] = {}  # The lines that each layout reads as a whole.
     for number, record in enumerate(read_records(path), 1):
-        place = Place(name, number, record.where)
-        if is_turn(record.value):
+        place, value = Place(name, number, record.where), record.value
+        if layout := ask("claim_line", value) or layout:
+            is_line = is_turn(value) or (isinstance(value, dict) and not value.keys() & HOLDS_TURNS)
+            claimed.setdefault(layout, (place, []))[1].append(value if is_line else {})
+            if is_line:
+                continue
+        if is_turn(value):
             # Turns that name no session make one conversation for as long as they follow one another.
-            yield Piece.of_turn(record.value, place, f"{name}/{stretch}")
+            yield Piece.of_turn(value, place, f"{name}/{stretch}")
             continue
         stretch = number
         if record.fault:
             yield BadRecord(place, record.fault)
         else:
-            yield from read_runs(record.value, place, Log(path, shelf, record.around))
+            yield from read_runs(value, place, Log(path, shelf, record.around))
+    for layout, (place, lines) in claimed.items():
+        yield from read_runs({"lines_of": layout, "lines": lines}, place, Log(path, shelf))
 
 
 class _Faults:
@@ -141,7 +152,7 @@ class _Faults:
     def __init__(self, strict: bool, problems: Counter[str]) -> None:
         self._strict, self._problems = strict, problems
         self._skipped = self._cut = 0
-        self.first = ""
+        self._first = self.lost_call = ""
 
     def report(self, place: Place, cause: str, kept: bool = False) -> None:
         if self._strict:
@@ -152,11 +163,23 @@ class _Faults:
         self._problems[kind if kind in self._problems or len(self._problems) < _MOST_CAUSES else "other"] += 1
         self._cut += kept
         self._skipped += not kept
-        self.first = self.first or f"{place}: {cause}"
+        self._first = self._first or f"{place}: {cause}"
+        if not self.lost_call and _LOST_CALL.search(cause):
+            self.lost_call = f"{place}: {cause}"
         if self._skipped + self._cut <= _MOST_WARNINGS:
             console.warn(
                 f"{place}: {cause}. The turns before it are kept." if kept else f"Skipped {place}: {cause}."
             )
+
+    def why_unread(self, has_conversations: bool) -> str:
+        if has_conversations:
+            return f"shows that tools were called, but none of the calls can be read. The first is at {self.lost_call}"
+        why = (
+            f"The first bad record is {self._first}"
+            if self._first
+            else "It is empty, or has no model's request"
+        )
+        return f"holds no conversation that can be read. {why}"
 
     def sum_up(self, good: int) -> None:
         if self._skipped:

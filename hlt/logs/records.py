@@ -5,6 +5,7 @@ or an object around an array. The standard decoder reads them, because ijson has
 rest of a file at a broken record, at the NaN that Python writes, or at an integer of over 64 bits.
 """
 
+import contextlib
 import dataclasses
 import datetime
 import io
@@ -27,6 +28,7 @@ TOO_DEEP = f"it is nested more than {MOST_LEVELS} levels deep"
 
 _LISTED_UNDER = ("data", "records", "logs", "conversations")  # Layouts add their own.
 _GAP = re.compile(r"[\s,]*")
+_KEY = re.compile(r'\s*[{,]\s*"([^"]*)"\s*:\s*')
 _ARRAY = re.compile(r'\[\s*(?=[{\[\]"]|null)')  # A line such as "[INFO] ..." is none.
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # pandas writes a missing value as NaN
 
@@ -125,26 +127,45 @@ def _scan(text: str, line: int) -> Iterator[Record]:
     """The values in text that begins on `line`. An array of records is decoded one record at a time."""
     start = end = 0
     index: int | None = None  # Of the last record, while in such an array.
+    around: Json | None = None  # The fields before the array, if it is in a broken object.
     while (at := _GAP.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         line, start = line + text.count("\n", start, at), at
         if index is None and _lists_records(text, at):
             index, end = 0, at + 1
             continue
         if index is not None and text[at] == "]":
-            index, end = None, at + 1
+            index, end = None, at + 1 if around is None else len(text)
             continue
         index = None if index is None else index + 1
         where = f"line {line}, record {index}" if index else f"line {line}"
         try:
             value, end = _DECODER.raw_decode(text, at)
         except (ValueError, RecursionError) as error:
+            if index is None and (opened := _opened(text, at)):
+                around, end = opened
+                continue
             yield Record(where, fault=_explain(error))
-            if (end := _next_record(text, at)) == len(text):
+            if (end := _next_record(text, at, bool(index))) == len(text):
                 return
         else:
-            yield from _listed(where, value) or [_checked(where, value, text[at:end])]
+            yield from _listed(where, value) or [_checked(where, value, text[at:end], around)]
     if index is not None:
         yield Record(f"line {line}", fault="the file ends before its array is closed")
+
+
+def _opened(text: str, at: int) -> tuple[Json, int] | None:
+    """The first fields of a broken object that lists records, and where its array begins."""
+    fields: Json = {}
+    with contextlib.suppress(ValueError, RecursionError):
+        while (key := _KEY.match(text, at)) and not fields.keys() & HOLDS_TURNS:
+            if key[1] in _list_keys() and _lists_records(text, key.end()):
+                return fields, key.end()
+            fields[key[1]], at = _DECODER.raw_decode(text, key.end())
+    return None
+
+
+def _list_keys() -> list[str]:
+    return list(itertools.chain(_LISTED_UNDER, *defined("LISTED_UNDER")))
 
 
 def _lists_records(text: str, at: int) -> bool:
@@ -159,7 +180,7 @@ def _lists_records(text: str, at: int) -> bool:
 
 def _listed(where: str, value: Any) -> Iterable[Record]:
     """The records that an object lists. A record may have an array such as "logs" beside its own turns."""
-    for key in itertools.chain(_LISTED_UNDER, *defined("LISTED_UNDER")):
+    for key in _list_keys():
         first = find(value, f"{key}.0")
         if isinstance(first, dict) and not is_turn(first) and not (value.keys() - {key}) & HOLDS_TURNS:
             return [_checked(f"{where}, record {n}", one, "", value) for n, one in enumerate(value[key], 1)]
@@ -185,8 +206,13 @@ def _explain(error: Exception) -> str:
     return TOO_DEEP if isinstance(error, RecursionError) else f"it is not valid JSON ({error})"
 
 
-def _next_record(text: str, broken: int) -> int:
-    """Where a value next opens a line, no further right than the broken one."""
+def _next_record(text: str, broken: int, in_array: bool) -> int:
+    """Where a value next opens a line, no further right than the broken one. An array may have no lines."""
     column = broken - text.rfind("\n", 0, broken) - 1
-    opening = re.compile(rf"\n[ \t]{{0,{column}}}(?=[{{\[])").search(text, broken)
-    return opening.end() if opening else len(text)
+    if opening := re.compile(rf"\n[ \t]{{0,{column}}}(?=[{{\[])").search(text, broken):
+        return opening.end()
+    for comma in re.compile(r",\s*(?=\{)").finditer(text, broken) if in_array else ():
+        with contextlib.suppress(ValueError, RecursionError):
+            if _DECODER.raw_decode(text, comma.end())[0].keys() & HOLDS_TURNS - {"input"}:
+                return comma.end()
+    return len(text)

@@ -2,23 +2,26 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from hlt.chat.messages import Call, Message, calls_of
-from hlt.chat.normalise import as_dict, decode
+from hlt.chat.normalise import as_dict, decode, shown
 from hlt.logs.layouts import HIDDEN, Json, Log, ask, defined, find, is_turn, sessions_of
-from hlt.logs.records import TOO_DEEP, Place
+from hlt.logs.marks import success_of
+from hlt.logs.records import Place
 from hlt.logs.tools import Toolset, read_tools
-from hlt.logs.turns import Turn, read_turns
+from hlt.logs.turns import FAULTS, Turn, cause_of, read_turns
 
 _TURN_KEYS = ("messages", "conversations", "conversation", "traj", "input")
 _REQUEST_KEYS = ("request", "body", "request_body", "kwargs", "inputs", "input")
 _RESPONSE_KEYS = ("response", "response_body", "outputs", "output")
 _TOOL_KEYS = ("tools", "functions", "model_parameters.tools", "extra.invocation_params.tools")
 _TRACE_KEYS = ("trace_id", "traceId", "traceID", "metadata.trace_id", "context.trace_id")
+_CALLS_KEY = re.compile(r"(?:tool|function)s?[_-]?(?:call|invocation|use|execution|request)s?", re.I)
 _END_MARK = re.compile(r"###(?:STOP|TRANSFER|OUT-OF-SCOPE)###")
 
 
@@ -83,28 +86,25 @@ def read_runs(value: Any, place: Place, log: Log) -> Iterator[Entry]:
     def read(value: Any, layouts: Sequence[Callable[..., Any]]) -> Iterator[Entry]:
         try:
             record = _unwrapped({"messages": value} if isinstance(value, list) else as_dict(value))
+            if session := record.get("piece_of"):
+                time = record["time"] if isinstance(record.get("time"), int | float) else 0
+                yield Piece(place, str(session), record | {"piece_of": None}, time)
+                return
             for layout in layouts:
                 if (plainer := layout(record, log)) is not None:
                     for inner in plainer:
                         yield from read(inner, [other for other in layouts if other is not layout])
                     return
-            if failed_call := record.get("failed_call_id"):
-                yield FailedCall(_trace(record), str(failed_call))
-            elif session := record.get("piece_of"):
-                yield Piece(place, str(session), record | {"piece_of": None}, float(record.get("time") or 0))
-            else:
-                yield _run(record, place)
-        except RecursionError:
-            yield BadRecord(place, TOO_DEEP)
-        except ValueError as error:
-            yield BadRecord(place, str(error))
-        except (AttributeError, LookupError, TypeError) as error:  # Layouts do not check each value's type.
-            yield BadRecord(place, f"a value in it is not of the kind that its layout needs ({error!r:.80})")
+            failed_call = record.get("failed_call_id")
+            yield FailedCall(_trace(record), str(failed_call)) if failed_call else _run(record, place)
+        except FAULTS as error:
+            yield BadRecord(place, cause_of(error))
 
-    if isinstance(value, list) and all(map(is_turn, value)) and len(set(map(_session, value)) - {""}) > 1:
-        return (
-            Piece.of_turn(turn, place, str(place)) for turn in value
-        )  # It is a table of many sessions' turns.
+    is_table = (
+        isinstance(value, list) and all(map(is_turn, value)) and len(set(map(_session, value)) - {""}) > 1
+    )
+    if is_table:  # It lists the turns of many sessions.
+        return (Piece.of_turn(turn, place, str(place)) for turn in value)
     return read(value, defined("read_record"))
 
 
@@ -116,7 +116,7 @@ def history_of(record: Json) -> list[Any]:
     """The turns of a record, as logged and without the model's response."""
     key = next((key for key in _TURN_KEYS if _may_hold_turns(key, record.get(key))), None)
     if key is None:
-        keys = ", ".join(record) or "none"
+        keys = ", ".join(map(shown, record)) or "none"
         raise ValueError(f"it has no 'messages', and is in no layout that can be read (keys: {keys:.80})")
     turns = as_turns(record[key], "user") if key == "input" else decode(record[key], repr(key))
     if not isinstance(turns, list):
@@ -185,9 +185,11 @@ def _run(record: Json, place: Place) -> Run:
     turns = _policy(record, turns[0]) + turns
     logged = [find(record, key) for key in _TOOL_KEYS]
     tools = read_tools(next(filter(None, logged), logged[0]))
-    if tools is not None and not tools.tools and any("tool_calls" in turn.message for turn in turns):
-        tools = None  # An empty list is believed only if no call belies it.
-    success = record.get("success") if type(record.get("success")) is bool else None
+    if not fault and not any("tool_calls" in turn.message for turn in turns):
+        _refuse_lost_calls([*history, *(reply or [record])], turns)
+    if record.get("weight") == 0:
+        turns = [dataclasses.replace(turn, masked=turn.message["role"] == "assistant") for turn in turns]
+    success = success_of(record)
     is_open = record.get("model") or _trace(record) or turns[-1].message["role"] != "assistant"
     return Run(
         place,
@@ -201,6 +203,18 @@ def _run(record: Json, place: Place) -> Run:
         is_request=bool(reply or (is_open and success is None)),
         fault=fault,
     )
+
+
+def _refuse_lost_calls(logged: list[Json], turns: list[Turn]) -> None:
+    """A conversation in which no call was read may show that there were some. Its replies would look made up."""
+    nested = [inner for fields in logged for inner in fields.values() if isinstance(inner, dict)]
+    for key, value in (field for fields in logged + nested for field in fields.items()):
+        # In a request, `function_call` only chooses a tool.
+        if _CALLS_KEY.fullmatch(key) and key != "function_call" and value and isinstance(value, list | dict):
+            raise ValueError(f"its calls are under {key!r}, where they cannot be read")
+    for turn, following in itertools.pairwise(turns):
+        if turn.message == {"role": "assistant", "content": ""} and following.message["role"] == "assistant":
+            raise ValueError(f"message {turn.position + 1}: it is empty, so its calls were not logged")
 
 
 def _says_the_same(turn: Any, reply: Any) -> bool:

@@ -36,17 +36,13 @@ class Pieces:
         self._shelf[key] = piece
 
     def joined(self) -> Iterator[tuple[Json, Place]]:
-        """Each conversation as one record, and as a shorter request wherever the tools change."""
+        """Each conversation as one record."""
         for keys in self._conversations:
             pieces = sorted((self._shelf[key] for key in keys), key=lambda piece: piece.time)
-            record: Json = {}
-            turns: list[Json] = []
-            for piece in pieces:
-                fields = {key: value for key, value in piece.record.items() if value is not None}
-                if "tools" in record and fields.get("tools", record["tools"]) != record["tools"]:
-                    yield record | {"messages": list(turns)}, pieces[0].place
-                record |= fields
-                turns += fields.get("messages", [])
+            record = {
+                key: value for piece in pieces for key, value in piece.record.items() if value is not None
+            }
+            turns = [turn for piece in pieces for turn in piece.record.get("messages") or ()]
             yield record | {"messages": turns}, pieces[0].place
 
 

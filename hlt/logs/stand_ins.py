@@ -10,7 +10,7 @@ import random
 import re
 import string
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from hlt.chat.messages import Message, Tool, to_json
@@ -29,19 +29,19 @@ class StandIns:
         self._of: dict[str, str] = {}
         self._forms = Counter[str]()
         self._taken: set[str] = set()
-        self._own: dict[Hashable, list[str]] = defaultdict(list)  # The secrets of each conversation.
+        self._own: dict[int, list[str]] = {}  # The secrets of each conversation.
         self._distinctive: dict[str, list[str]] = defaultdict(list)  # By their longest word.
 
-    def learn(self, place: Hashable, messages: list[Message]) -> None:
+    def learn(self, key: int, messages: list[Message]) -> None:
         if found := secrets_in(_texts(messages)):
-            self._own[place] += found
+            self._own[key] = found
             self._add(found)
 
-    def put_in(self, place: Hashable, messages: list[Message]) -> None:
+    def put_in(self, key: int, messages: list[Message]) -> None:
         """Changes the messages in place."""
-        if hide := self._hider("\n".join(_texts(messages)), self._own.get(place, [])):
-            for holder, key in _fields(messages):
-                holder[key] = hide(holder[key])
+        if hide := self._hider("\n".join(_texts(messages)), self._own.get(key, [])):
+            for holder, field in _fields(messages):
+                holder[field] = hide(holder[field])
 
     def in_tools(self, tools: list[Tool]) -> list[Tool]:
         """A key may stand in a description or a default."""

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Collection
 from typing import Any
 
 import genson
@@ -35,11 +34,17 @@ class Toolset:
     def names(self) -> set[str]:
         return {entry["function"]["name"] for entry in self.tools}
 
-    def with_those_of(self, other: "Toolset", wanted: Collection[str]) -> "Toolset":
-        """Adds the tools of `other` that are wanted and not yet here."""
-        lacking = set(wanted) - self.names
-        added = [entry for entry in other.tools if entry["function"]["name"] in lacking]
-        return Toolset(self.tools + added, other.read_only | self.read_only)
+
+def joined(offered: list[Toolset | None], calls: list[Call]) -> Toolset | None:
+    """The first of a conversation's lists of tools, and the tools that it calls and only the others have."""
+    if not (known := [toolset for toolset in offered if toolset and toolset.tools]):
+        return None if calls else offered[0]  # An empty list is believed only if no call belies it.
+    tools, called = known[0], {call.name for call in calls}
+    for other in known[1:]:
+        if lacking := called - tools.names:
+            added = [entry for entry in other.tools if entry["function"]["name"] in lacking]
+            tools = Toolset(tools.tools + added, other.read_only | tools.read_only)
+    return tools
 
 
 def read_tools(logged: Any) -> Toolset | None:

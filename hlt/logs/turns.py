@@ -10,9 +10,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from hlt.chat.messages import Message, calls_of
-from hlt.chat.normalise import BadMessage, as_dict, decode, normalise_indexed, text_in
+from hlt.chat.normalise import BadMessage, as_dict, decode, normalise_indexed, shown, text_in
 from hlt.logs.layouts import HIDDEN, CallPart, Json, Part, ResultPart, Thought, ask, find
+from hlt.logs.marks import has_failed, is_masked
 from hlt.logs.records import MOST_LEVELS, TOO_DEEP, check_depth
+from hlt.logs.tools import Toolset, read_tools
+
+FAULTS = (ValueError, AttributeError, LookupError, TypeError, RecursionError)
 
 _ROLES = {"human": "user", "ai": "assistant", "gpt": "assistant", "model": "assistant"}
 _RESULT_ROLES = ("tool", "function", "ipython")
@@ -24,6 +28,8 @@ class Turn:
     message: Message
     position: int  # The index of the logged turn that it came from.
     failed: bool = False  # Whether it is a result that the log marks as a failure.
+    masked: bool = False  # Whether the log marks it as not to be trained on.
+    offered: Toolset | None = None  # The tools of the request that it answered, where the log says.
 
     @functools.cached_property
     def digest(self) -> int:
@@ -36,30 +42,49 @@ class Turn:
 def read_turns(logged: list[Any]) -> tuple[list[Turn], str]:
     """The turns before the first malformed one, and what is wrong with that one, if there is one."""
     messages: list[Json] = []
-    positions: list[int] = []
     fault = ""
-    for position, turn in enumerate(logged):
+    for index, turn in enumerate(logged):
+        position = turn.get("logged_at", index) if isinstance(turn, dict) else index
         try:
-            for message in list(_messages_in(as_dict(turn))):
-                _add(messages, message)
-        except (ValueError, AttributeError, LookupError, TypeError) as error:
-            fault = f"message {position + 1}: {error}"
+            plain = ask("read_turn", as_dict(turn))
+            steps = plain if isinstance(plain, list) else [plain or turn]
+            marks = {
+                "at": position,
+                "masked": is_masked(turn),
+                "offered": read_tools(turn.get("offered_tools")),
+            }
+            for message in [message for step in steps if step != HIDDEN for message in _messages_in(step)]:
+                _add(messages, message | marks)
+        except FAULTS as error:
+            fault = f"message {position + 1}: {cause_of(error)}"
             break
-        positions += [position] * (len(messages) - len(positions))
     try:
         normal = normalise_indexed(messages, _check)
     except BadMessage as error:
-        fault = f"message {positions[error.index] + 1}: {error.cause}"
+        fault = f"message {messages[error.index]['at'] + 1}: {error.cause}"
         normal = normalise_indexed(messages[: error.index])
-    return [Turn(message, positions[i], messages[i].get("failed") is True) for i, message in normal], fault
+    return [_turn(message, messages[index]) for index, message in normal], fault
+
+
+def cause_of(error: Exception) -> str:
+    """Layouts do not check each value's type. Python's own errors may quote a value, which may be a secret."""
+    if isinstance(error, RecursionError):
+        return TOO_DEEP
+    if isinstance(error, ValueError):
+        return str(error)
+    return "a value in it is not of the kind that its layout needs"
+
+
+def _turn(message: Message, marks: Json) -> Turn:
+    if message["role"] == "assistant":
+        return Turn(message, marks["at"], masked=marks["masked"], offered=marks["offered"])
+    return Turn(message, marks["at"], failed=marks.get("failed") is True)
 
 
 def _messages_in(turn: Json) -> Iterator[Json]:
-    """One logged turn may hold several results, and words beside them."""
-    if (turn := ask("read_turn", turn) or turn) == HIDDEN:
-        return
+    """One turn may hold several results, and words beside them."""
     if turn.get("type") and "role" not in turn:
-        raise ValueError(f"items of type {turn['type']!r:.40} cannot be read")
+        raise ValueError(f"items of type {shown(turn['type'])} cannot be read")
     if not turn.keys() & _SAYINGS:
         raise ValueError("it has no 'content'")
     role, content = str(turn.get("role")).strip().lower(), turn.get("content")
@@ -101,7 +126,7 @@ def _saying(turn: Json, parts: list[Part | Json]) -> Json:
 
 def _result(turn: Json, content: Any, failed: bool = False) -> Json:
     if isinstance(content, dict) and find(content, "content.0.type") == "text":  # This is MCP's whole result.
-        failed, content = failed or _is_marked(content), content["content"]
+        failed, content = failed or has_failed(content), content["content"]
     if content in (None, ""):
         content = find(turn, "error.message") or (
             turn["error"] if isinstance(turn.get("error"), str) else content
@@ -111,18 +136,8 @@ def _result(turn: Json, content: Any, failed: bool = False) -> Json:
         "role": "tool",
         "tool_call_id": call_id,
         "content": content,
-        "failed": failed or _is_marked(turn),
+        "failed": failed or has_failed(turn),
     }
-
-
-def _is_marked(result: Json) -> bool:
-    flagged = (
-        result.get("error")
-        or result.get("is_error")
-        or result.get("isError")
-        or result.get("success") is False
-    )
-    return bool(flagged) or str(result.get("status")).lower() in ("error", "failed", "failure")
 
 
 def _add(messages: list[Json], message: Json) -> None:
@@ -133,7 +148,7 @@ def _add(messages: list[Json], message: Json) -> None:
     elif message.get("may_list_results") and len(made) > 1:
         messages += [message | {"content": content} for content in _one_each(message["content"], len(made))]
     elif _continues(message, made):
-        last["tool_calls"] = made + message["tool_calls"]
+        last |= {"tool_calls": made + message["tool_calls"], "masked": last["masked"] or message["masked"]}
     else:
         messages.append(message)
 

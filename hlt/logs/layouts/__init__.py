@@ -6,14 +6,17 @@ Langfuse record may hold a Gemini request.
 
     read_record(record, log) -> list[Json]   plainer records, which the other layouts are then asked about
     read_reply(response) -> list             the turns in a model's response
-    read_turn(turn) -> Json                  the turn with `role`, `content` and `tool_calls`, or `HIDDEN`
+    read_turn(turn) -> Json | list[Json]     the turn with `role`, `content` and `tool_calls`, several, or `HIDDEN`
     read_part(part) -> Part                  one entry of a turn's content
     read_tool(entry) -> list[Json]           the functions in one entry of a list of tools
+    claim_line(line) -> str                  its own name, for a line that shows the file to be its event log.
+                                             Its lines then are one record, `{"lines_of": name, "lines": [...]}`
     LISTED_UNDER                             the keys under which one big object may list the records
 
 The plainest record has `messages`, and may have `system`, `tools`, `response`, `task_id`, `success`, `session_id` and
 `trace_id`. One that holds only a part of its conversation names that under `piece_of`, and may have a `time` to be
 sorted by. When the log ends, the pieces' `messages` are joined, and for any other field the last piece decides.
+A turn may have `logged_at`, the index under which findings name it, and `offered_tools`, those of its own request.
 """
 
 import dataclasses

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hlt.chat.normalise import result_text
+from hlt.chat.normalise import result_text, shown
 from hlt.logs.layouts import NOTHING, CallPart, Json, Log, Part, ResultPart, Thought, find
 
 
@@ -41,5 +41,5 @@ def read_tool(entry: Json) -> list[Json] | None:
 
 def _block_text(block: Json) -> str:
     if (content := find(block, "json", "text")) is None:
-        raise ValueError(f"a result holds {', '.join(block):.40}, and only text can be read")
+        raise ValueError(f"a result holds {shown(next(iter(block), None))}, and only text can be read")
     return result_text(content)

@@ -35,8 +35,8 @@ def read_reply(response: Json) -> list[Any] | None:
 
 
 def read_turn(turn: Json) -> Json | None:
-    """OpenTelemetry's turns have `parts` too."""
-    if (parts := turn.get("parts")) is None or turn.get("content"):
+    """OpenTelemetry's turns have `parts` too, and so have Pydantic AI's, which have a `kind`."""
+    if (parts := turn.get("parts")) is None or turn.get("content") or "kind" in turn:
         return None
     return turn | {
         "role": turn.get("role") or "user",

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from hlt.chat.normalise import decode
 from hlt.logs.layouts import NOTHING, CallPart, Json, Log, Part, ResultPart, Thought, find, sessions_of
 from hlt.logs.runs import as_turns, decoded, has_turns
 
@@ -110,7 +111,7 @@ def _value(value: Any) -> Any:
         case "kvlistValue":
             return _object(inner.get("values", []))
         case "intValue":
-            return int(inner)
+            return decode(inner, "an integer")
         case "stringValue" | "boolValue" | "doubleValue" | "bytesValue":
             return inner
     return value

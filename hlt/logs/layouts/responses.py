@@ -1,5 +1,6 @@
 """OpenAI's Responses API, in which calls and results are items of their own, and history may stay with OpenAI."""
 
+import itertools
 import re
 from typing import Any
 
@@ -14,46 +15,55 @@ _RUN_BY_THE_CLIENT = {
     "local_shell": "action",
     "apply_patch": "operation",
 }
-_SAYINGS = {"content", "text", "message", "value", "parts", "arguments", "tool_calls"}
+_SAYINGS = {"content", "text", "message", "value", "parts", "arguments", "args", "input", "tool_calls"}
+_WAITING = itertools.count()
 
 
 def read_record(record: Json, log: Log) -> list[Json] | None:
-    """A request that leaves its history with the provider is put together from the other records."""
+    """A request that leaves its history with the provider waits as a piece until the whole log has been seen."""
+    if "waits_as" in record:
+        return [] if ("continued", record["waits_as"]) in log.shelf else [_completed(record, log)]
     previous, own = record.get("previous_response_id"), find(record, "response.id", "id")
     conversation = find(record, "conversation.id", "conversation", "response.conversation.id")
     if record.get("messages") or isinstance(conversation, list) or not (previous or record.get("input")):
         return None
-    history, reply = [_referred(item, log) for item in history_of(record)], reply_of(record)
+    history = history_of(record)
+    reply = [item | {"offered_tools": record.get("tools")} for item in reply_of(record)]
     for item in reply:
-        if isinstance(find(item, "id"), str):
+        if isinstance(item.get("id"), str):
             log.shelf["item", item["id"]] = item
-    earlier = _turns_up_to(previous, log)
-    if isinstance(own, str) and reply and ("response", own) not in log.shelf:
+    if isinstance(own, str) and reply:
         log.shelf["response", own] = previous, history + reply
-    tools = record.get("tools")
-    if loaded := [tool for item in earlier + history + reply for tool in _loaded_by(item)]:
-        tools = [*(tools or ()), *loaded]
-    if previous or not isinstance(conversation, str):
-        return [record | {"messages": earlier + history, "tools": tools}]
-    if not reply:
-        raise ValueError("its history is behind 'conversation', and its response was not logged")
-    whole = {"messages": history + reply, "system": record.get("instructions"), "tools": tools}
-    own_fields = {key: record.get(key) for key in ("task_id", "success")} | {"conversation_id": conversation}
-    return [
-        whole
-        | own_fields
-        | {"piece_of": conversation, "time": find(record, "response.created_at", "created_at")}
-    ]
+    if previous:
+        log.shelf["continued", previous] = True
+    elif isinstance(conversation, str):
+        if not reply:
+            raise ValueError("its history is behind 'conversation', and its response was not logged")
+        time = find(record, "response.created_at", "created_at")
+        piece = {"piece_of": conversation, "conversation_id": conversation, "time": time, "waits_as": ""}
+        return [record | piece | {"messages": history + reply, "response": [], "output": None}]
+    elif not any(find(item, "type") == "item_reference" for item in history):
+        return [_completed(record | {"messages": history}, log)]
+    return [record | {"messages": history, "piece_of": f"response/{next(_WAITING)}", "waits_as": str(own)}]
 
 
-def _turns_up_to(response: Any, log: Log) -> list[Any]:
-    pieces = []
-    while response:
-        if ("response", response) not in log.shelf:
-            raise ValueError("its history is behind 'previous_response_id', not earlier in the log")
-        response, turns = log.shelf["response", response]
-        pieces.append(turns)
-    return [turn for piece in reversed(pieces) for turn in piece]
+def _completed(record: Json, log: Log) -> Json:
+    """The record with its whole history, and with the tools that items have loaded."""
+    pieces, previous = {None: record["messages"]}, record.get("previous_response_id")
+    while previous and previous not in pieces:
+        if ("response", previous) not in log.shelf:
+            raise ValueError("its history is behind a 'previous_response_id' that is not in the log")
+        earlier, pieces[previous] = log.shelf["response", previous]
+        previous = earlier
+    turns, loaded = [], list[Json]()
+    for item in (_referred(item, log) for piece in reversed(pieces.values()) for item in piece):
+        loaded += _loaded_by(item)
+        has_own = loaded and find(item, "offered_tools") is not None
+        turns.append(item | {"offered_tools": item["offered_tools"] + loaded} if has_own else item)
+    loaded += [tool for item in reply_of(record) for tool in _loaded_by(item)]
+    return (
+        record | {"messages": turns} | ({"tools": [*(record.get("tools") or ()), *loaded]} if loaded else {})
+    )
 
 
 def _referred(item: Any, log: Log) -> Any:
@@ -63,7 +73,7 @@ def _referred(item: Any, log: Log) -> Any:
         return log.shelf["item", item["id"]]
     if str(item.get("id")).startswith("rs_"):  # Reasoning is left out in any case.
         return HIDDEN
-    raise ValueError("its history is behind 'item_reference', not earlier in the log")
+    raise ValueError("its history is behind an 'item_reference' that is not in the log")
 
 
 def _loaded_by(item: Any) -> list[Json]:

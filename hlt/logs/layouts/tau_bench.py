@@ -1,15 +1,12 @@
 """The runs of tau-bench and tau2-bench, with their rewards. Task numbers start again in each domain."""
 
 import re
-from typing import Any
 
 from hlt.chat.normalise import as_dict
 from hlt.logs.layouts import HIDDEN, Json, Log, find
 from hlt.logs.records import read_records
 
 LISTED_UNDER = ("simulations",)
-
-_FULL_REWARD = 1 - 1e-6
 
 
 def read_record(record: Json, log: Log) -> list[Json] | None:
@@ -21,7 +18,7 @@ def read_record(record: Json, log: Log) -> list[Json] | None:
         return None
     policy = find(record, "traj.0.content") if find(record, "traj.0.role") == "system" else ""
     heading = re.search(r"\w+", str(policy))
-    return [record | {"task_domain": heading[0].lower() if heading else "", "success": _verdict(record)}]
+    return [record | {"task_domain": heading[0].lower() if heading else ""}]
 
 
 def _tau2_run(record: Json, environment: Json) -> Json:
@@ -35,7 +32,6 @@ def _tau2_run(record: Json, environment: Json) -> Json:
             HIDDEN if _is_users_own(turn) else turn for turn in map(as_dict, record.get("messages") or [])
         ],
         "task_domain": environment.get("domain_name"),
-        "success": _verdict(record["reward_info"]),
     }
 
 
@@ -52,10 +48,3 @@ def _environment(log: Log) -> Json:
             log.shelf["results", beside] = {"info": find([r.value for r in read_records(beside)], "0.info")}
         results = log.shelf["results", beside]
     return as_dict(find(results, "info.environment_info") or {})
-
-
-def _verdict(record: Any) -> bool | None:
-    reward = find(record, "reward")
-    if not isinstance(reward, int | float | None):
-        raise ValueError(f"its reward is {reward!r:.40}, not a number")
-    return None if reward is None else reward >= _FULL_REWARD
