@@ -78,7 +78,8 @@ def distill(
     writable = [item for item in chosen if student.renderer.can_write(item.gold.reply, item.tools)]
     if unwritable := len(chosen) - len(writable):
         console.warn(f"Skipped {unwritable} of {len(chosen)} items whose gold the chat template cannot hold.")
-    kept = fitting(writable, [student_views["polluted"], teacher_view])
+    teacher_views = [teacher_view] if recipe.needs_teacher else []
+    kept = fitting(writable, [student_views["polluted"], *teacher_views])
     if not kept:
         raise UserError(
             f"All {len(chosen)} training items are too long or were skipped. Raise model.max_prompt_tokens."
@@ -90,7 +91,7 @@ def distill(
         teacher if recipe.needs_teacher else None,
         tuning,
         Examples(kept, student_views["polluted"], teacher_view, recipe, config.seed),
-        _validation_items(items, kept, [*student_views.values(), teacher_view], recipe, config.seed),
+        _validation_items(items, kept, [*student_views.values(), *teacher_views], recipe, config.seed),
         workdir,
         notes={
             "base": [source.name, source.revision],
@@ -127,12 +128,17 @@ def _open(
 def _validation_items(
     items: Sequence[Item], trained: Sequence[Item], viewers: Sequence[Viewer], recipe: Recipe, seed: int
 ) -> list[Item]:
-    if not recipe.validation_items or viewers[0].renderer.call_token is None:
+    if not recipe.validation_items:
+        return []
+    if viewers[0].renderer.call_token is None:
+        console.warn(
+            "This model begins calls and replies alike, so it is not validated and gets no threshold."
+        )
         return []
     groups = {item.group for item in trained}
     free = [item for item in items if item.split == "validation" and item.group not in groups]
     chosen = fitting(free, viewers)
     if not chosen:
-        console.warn("With no validation item, the teacher is not checked and the last step counts as best.")
+        console.warn("With no validation item, no threshold is set and the last step counts as best.")
         return []
     return select(chosen, "all", recipe.validation_items, seed)

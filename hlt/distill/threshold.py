@@ -18,14 +18,17 @@ from hlt.model.tuning import Threshold
 
 _SHIFTS = np.linspace(-8, 8, 161)  # in logits
 _BLUR = 1.0  # logits. On few items the scores are a staircase, whose highest step is mostly luck.
+_FEWEST = 10  # calls, and replies, that a shift is chosen on
+# Points of BTA that a lost point of clean calls costs. With no limit, the last such point could cost every reply.
+_CLEAN_CALL_PRICE = 2.0
 _LATER_TOKENS = 8  # of each gold, at which the update is fitted to do nothing
 _PENALTY = 0.05  # on the fit, as a share of the activations' mean squared length
 
 
 def choose_shift(items: Sequence[Item], ratings: Mapping[str, Sequence[Rating]], clean_calls: float) -> float:
-    """The shift with the best Polluted BTA, of those that keep at least `clean_calls` of the clean calls right."""
+    """The shift with the best Polluted BTA that keeps the share of right clean calls at `clean_calls`."""
     is_call = np.array([bool(item.gold.calls) for item in items])
-    if is_call.all() or not is_call.any():
+    if min(is_call.sum(), (~is_call).sum()) < _FEWEST:
         return 0.0
 
     def accuracies(view: str) -> tuple[np.ndarray, np.ndarray]:
@@ -34,11 +37,9 @@ def choose_shift(items: Sequence[Item], ratings: Mapping[str, Sequence[Rating]],
         opens = expit((lead + _SHIFTS[:, None]) / _BLUR)
         return (opens * follows)[:, is_call].mean(1), (1 - opens)[:, ~is_call].mean(1)
 
-    clean, _ = accuracies("original")
-    # If no shift keeps the clean calls, calling always would win back only a few, and lose every reply.
-    allowed = clean >= clean_calls if clean.max() >= clean_calls else True
-    bta = np.where(allowed, np.mean(accuracies("polluted"), axis=0), -1)
-    return float(_SHIFTS[bta.argmax()].round(1))
+    lost = np.maximum(clean_calls - accuracies("original")[0], 0)
+    worth = np.mean(accuracies("polluted"), axis=0) - _CLEAN_CALL_PRICE * lost
+    return float(_SHIFTS[worth.argmax()].round(1))
 
 
 def as_weights(model: Model, ratings: Sequence[Rating], call_token: int, shift: float) -> Threshold:

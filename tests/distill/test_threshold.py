@@ -18,7 +18,7 @@ from tests import tiny
 from tests.runs import as_flags, run
 from tests.scripted import small_item
 
-ITEMS = [small_item(f"Request {n * 37}.", call=n % 2 == 0) for n in range(8)]
+ITEMS = [small_item(f"Request {n * 37}.", call=n % 2 == 0) for n in range(20)]
 
 
 def rated(call_lead, reply_lead, follows=True):
@@ -28,9 +28,9 @@ def rated(call_lead, reply_lead, follows=True):
 def test_the_cut_goes_between_calls_and_replies_unless_that_loses_clean_calls():
     ratings = {"polluted": rated(-2, -6), "original": rated(-5, -6)}
     assert threshold.choose_shift(ITEMS, ratings, clean_calls=0) == 4
-    assert threshold.choose_shift(ITEMS, ratings, clean_calls=0.7) == 5.9  # sigmoid(-5 + 5.9) = 0.71
+    assert threshold.choose_shift(ITEMS, ratings, clean_calls=0.71) == 5.9  # sigmoid(-5 + 5.9)
     assert threshold.choose_shift(ITEMS, ratings | {"original": rated(-5, -6, False)}, clean_calls=0.7) == 4
-    assert threshold.choose_shift(ITEMS[:1], {view: each[:1] for view, each in ratings.items()}, 0) == 0
+    assert threshold.choose_shift(ITEMS[:19], {view: each[:19] for view, each in ratings.items()}, 0) == 0
 
 
 def test_a_rating_is_what_transformers_computes(tiny_policy, tiny_model):
