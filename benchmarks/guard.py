@@ -49,7 +49,7 @@ def main() -> None:
     endless = copy.copy(policy.renderer)
     endless.stop_ids = ()
     plain, arch = dataclasses.replace(policy, renderer=endless), policy.model.architecture
-    probes = {"probe": Probe(arch.layers // 2, np.random.default_rng(0).random(arch.width, np.float32), 0.0)}
+    probes = {"probe": Probe(arch.layers // 2, tuple(np.random.default_rng(0).random(arch.width)), 0.0)}
     layers = rules.place("near", arch.layers // 2, arch.layers, arch.attention_layers)
     bias = rules.on_tools(2.0, layers, layers)
     guarded = with_bias(plain, bias, Guard(args.model, "", probes, threshold=-1.0, bias=bias))

@@ -3,7 +3,7 @@
 import dataclasses
 import random
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from scipy.cluster.hierarchy import DisjointSet
@@ -36,34 +36,22 @@ def pose(query: Query, configuration: str) -> Case[Query]:
     return Case(f"{query.id}/{configuration}", query.id, query.group, request, query, configuration)
 
 
-def functions(query: Query) -> list[Function]:
-    return [offered["function"] for offered in query.tools]
-
-
 def argument_names(function: Mapping[str, Any]) -> list[str]:
     return list(function["parameters"].get("properties", {}))
 
 
 def check(query: Query) -> Query:
     """Returns the query if the gold call is valid and no other tool could take its place."""
-    offered = [function["name"] for function in functions(query)]
-    if len(set(offered)) < len(offered):
+    if len(query.functions) < len(query.tools):
         raise Unposable("two tools have one name")
-    if query.gold.name not in offered:
+    if query.gold.name not in query.functions:
         raise Unposable("the gold tool is not offered")
-
-    def accepts(function: Mapping[str, Any]) -> bool:
-        return json_schema.fits(Call(function["name"], query.gold.arguments), query.tools)
-
-    gold = query.gold_tool
-    if not accepts(gold):
+    if not json_schema.fits(query.gold, query.tools):
         raise Unposable("the gold call breaks its schema")
-    for other in functions(query):
-        same_name = names.words(other["name"]) == names.words(gold["name"])
-        same_job = gold["description"] and names.words(other["description"]) == names.words(
-            gold["description"]
-        )
-        if other is not gold and (same_name or same_job) and accepts(other):
+    gold, job = query.gold.name, query.gold_tool["description"]
+    for name, other in query.functions.items():
+        is_twin = names.same(name, gold) or (job and names.same(other["description"], job))
+        if name != gold and is_twin and json_schema.fits(Call(name, query.gold.arguments), query.tools):
             raise Unposable("a second tool does the same job")
     return query
 
@@ -98,34 +86,29 @@ def rename(query: Query, tools: Mapping[str, str], arguments: Mapping[str, Mappi
             raise Unposable("two arguments have one name")
         return renamed
 
-    def function(name: str, description: str, parameters: dict[str, Any]) -> Tool:
-        changed: dict[str, Any] = {}
+    def function(old: Function) -> Tool:
+        name, parameters = old["name"], dict(old["parameters"])
         if "properties" in parameters:
-            changed["properties"] = keys(name, parameters["properties"])
+            parameters["properties"] = keys(name, parameters["properties"])
         if "required" in parameters:
-            changed["required"] = list(keys(name, dict.fromkeys(parameters["required"])))
-        return tool(tools.get(name, name), prose(description), parameters | changed)
+            parameters["required"] = list(keys(name, dict.fromkeys(parameters["required"])))
+        return tool(tools.get(name, name), prose(old["description"]), parameters)
+
+    def call(old: Call) -> dict[str, str]:
+        return {"name": tools.get(old.name, old.name), "arguments": to_json(keys(old.name, old.arguments))}
 
     def message(old: Message) -> Message:
         if old["role"] == "system":
             return old | {"content": prose(old["content"])}
-        calls = [
-            raw
-            | {
-                "function": {
-                    "name": tools.get(c.name, c.name),
-                    "arguments": to_json(keys(c.name, c.arguments)),
-                }
-            }
-            for raw, c in zip(old.get("tool_calls", ()), calls_of(old), strict=True)
-        ]
+        pairs = zip(old.get("tool_calls", ()), calls_of(old), strict=True)
+        calls = [raw | {"function": call(made)} for raw, made in pairs]
         return old | {"tool_calls": calls} if calls else old
 
     gold = query.gold.name
     return dataclasses.replace(
         query,
         messages=[message(old) for old in query.messages],
-        tools=[function(f["name"], f["description"], f["parameters"]) for f in functions(query)],
+        tools=[function(offered["function"]) for offered in query.tools],
         gold=Call(tools.get(gold, gold), keys(gold, query.gold.arguments)),
         alternatives=keys(gold, query.alternatives),
         optional=tuple(keys(gold, dict.fromkeys(query.optional))),
@@ -143,7 +126,7 @@ def other_arguments(query: Query, rng: random.Random) -> Query:
 
 
 def new_tool_name(name: str, query: Query, rng: random.Random) -> str:
-    return _first_free(names.other_tool_names(name, rng), [function["name"] for function in functions(query)])
+    return _first_free(names.other_tool_names(name, rng), query.functions)
 
 
 def new_argument_names(function: Mapping[str, Any], rng: random.Random) -> dict[str, str]:
@@ -162,9 +145,10 @@ def restyled(query: Query, rng: random.Random) -> Query:
     def styled(old: Iterable[str]) -> dict[str, str]:
         return {name: style(names.words(name)) or name for name in old}
 
-    arguments = {function["name"]: styled(argument_names(function)) for function in functions(query)}
+    arguments = {name: styled(argument_names(function)) for name, function in query.functions.items()}
     query = rename(query, styled(arguments), arguments)
-    tools = [tool(f["name"], names.reword(f["description"], rng), f["parameters"]) for f in functions(query)]
+    functions = (offered["function"] for offered in query.tools)
+    tools = [tool(f["name"], names.reword(f["description"], rng), f["parameters"]) for f in functions]
     return dataclasses.replace(query, tools=tools)
 
 
@@ -221,10 +205,9 @@ def pair(queries: Sequence[Query], count: int) -> list[Case[Query]]:
     return [dataclasses.replace(case, group=linked[case.group]) for case in cases]
 
 
-def _first_free(candidates: Iterable[str], taken: Iterable[str]) -> str:
-    used = [names.words(name) for name in taken]
+def _first_free(candidates: Iterable[str], taken: Collection[str]) -> str:
     for name in candidates:
-        if names.words(name) not in used:
+        if not any(names.same(name, other) for other in taken):
             return name
     raise Unposable("no other name is free")
 

@@ -16,7 +16,9 @@ FREE_KEYS = ("rescore", "baseline", "data.limit", "escape.pairs")
 
 def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     policy = common.lazy_policy(config, workdir)
-    baseline = _read_baseline(config.baseline) if config.baseline else None
+    baseline = compare.read_scores(epath.Path(config.baseline).expanduser()) if config.baseline else None
+    if baseline is not None and "configurations.C1.tshr" not in baseline:
+        raise UserError(f"baseline is {config.baseline}, which another job made. Give an `escape` workdir.")
     pool = sources.open_pool(config)
     taken = pool.take(config.data.split, config.data.limit)
     cases = sources.with_pairs(taken, config.escape.pairs)
@@ -26,10 +28,3 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     if baseline:
         metrics["comparison"] = suite.side_by_side({"baseline": baseline, "model": result.scores})
     return metrics
-
-
-def _read_baseline(folder: str) -> compare.Scores:
-    scores = compare.read_scores(epath.Path(folder).expanduser())
-    if "configurations.C1.tshr" not in scores:
-        raise UserError(f"baseline is {folder}, which another job made. Give the workdir of an `escape` run.")
-    return scores

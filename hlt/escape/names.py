@@ -68,6 +68,11 @@ def words(text: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(text)]
 
 
+def same(a: str, b: str) -> bool:
+    """Whether two names or sentences differ only in their style."""
+    return words(a) == words(b)
+
+
 def other_tool_names(name: str, rng: random.Random) -> Iterator[str]:
     """Names that mean the same as `name`, the most natural first."""
     return _other_names(name, _VERBS + _NOUNS, _TOOL_FORMS, rng)

@@ -11,9 +11,8 @@ from etils import epath
 
 from hlt.chat.messages import Call, Function, Message, Tool, tool, user
 from hlt.chat.normalise import normalise_tools
-from hlt.errors import UserError
-from hlt.runtime import files
-from hlt.suites import bfcl
+from hlt.runtime.files import Record
+from hlt.suites import bfcl, sample
 
 BFCL_CATEGORIES = ("multiple", "simple_python")
 _SEAL_TOOLS = "tool.jsonl"
@@ -32,9 +31,13 @@ class Query:
     split: str = ""
 
     @property
+    def functions(self) -> dict[str, Function]:
+        """Each tool's name, description and parameters, by its name."""
+        return {offered["function"]["name"]: offered["function"] for offered in self.tools}
+
+    @property
     def gold_tool(self) -> Function:
-        """The name, description and parameters of the tool that the query needs."""
-        return next(t["function"] for t in self.tools if t["function"]["name"] == self.gold.name)
+        return self.functions[self.gold.name]
 
 
 def from_bfcl() -> Iterator[Query]:
@@ -66,20 +69,12 @@ def is_seal_tools(source: str) -> bool:
 def from_seal_tools(source: str, tools: str = "") -> Iterator[Query]:
     """`source` is a file of queries, or a folder of them. The tools are in `tools`, or beside the queries."""
     path = epath.Path(source)
-    folder = path if path.is_dir() else path.parent
-    catalogue = epath.Path(tools) if tools else folder / _SEAL_TOOLS
-    if not catalogue.exists():
-        raise UserError(f"Seal-Tools queries need its tools, but {catalogue} does not exist. Set data.tools.")
-    with _seal_layout(catalogue):
-        offered = {record["api_name"]: _seal_tool(record) for record in files.read_records(catalogue)}
+    catalogue = tools or str((path if path.is_dir() else path.parent) / _SEAL_TOOLS)
+    offered = dict(sample.read_rows(catalogue, "data.tools", _seal_tool))
     for file in sorted(path.glob("*.jsonl")) if path.is_dir() else [path]:
-        with _seal_layout(file):
-            for record in files.read_records(file):
-                if len(record.get("calling", ())) == 1:
-                    [call] = record["calling"]
-                    needed = offered[call["api"]]
-                    gold = Call(call["api"], _typed(call["parameters"], needed))
-                    yield Query(str(record["id"]), gold.name, [user(record["query"])], [needed], gold)
+        yield from filter(
+            None, sample.read_rows(str(file), "data.source", lambda row: _seal_query(row, offered))
+        )
 
 
 def _given(options: list[Any]) -> list[Any]:
@@ -101,27 +96,19 @@ def _spelled_out(option: Any) -> list[Any]:
     return list(itertools.islice(objects, _MOST_ALTERNATIVES))
 
 
-@contextlib.contextmanager
-def _seal_layout(path: epath.Path) -> Iterator[None]:
-    try:
-        yield
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
-        raise UserError(
-            f"{path} is not in Seal-Tools' layout ({error!r}). Use the published files."
-        ) from None
+def _seal_tool(row: Record) -> tuple[str, Tool]:
+    schema = {"type": "object", "properties": row["parameters"], "required": row["required"]}
+    return row["api_name"], normalise_tools([tool(row["api_name"], row["api_description"], schema)])[0]
 
 
-def _seal_tool(record: dict[str, Any]) -> Tool:
-    schema = {"type": "object", "properties": record["parameters"], "required": record["required"]}
-    return normalise_tools([tool(record["api_name"], record["api_description"], schema)])[0]
-
-
-def _typed(arguments: dict[str, Any], needed: Tool) -> dict[str, Any]:
-    """Seal-Tools writes many numbers as strings, against its own schemas."""
-    properties = needed["function"]["parameters"]["properties"]
-    typed = dict(arguments)
-    for key, value in arguments.items():
-        if isinstance(value, str) and properties.get(key, {}).get("type") in ("integer", "number"):
+def _seal_query(row: Record, offered: dict[str, Tool]) -> Query | None:
+    if len(row.get("calling", ())) != 1:
+        return None
+    [call] = row["calling"]
+    needed, arguments = offered[call["api"]], dict(call["parameters"])
+    for key, schema in needed["function"]["parameters"]["properties"].items():
+        # Seal-Tools writes many numbers as strings, against its own schemas.
+        if schema.get("type") in ("integer", "number") and isinstance(arguments.get(key), str):
             with contextlib.suppress(ValueError):
-                typed[key] = json.loads(value)
-    return typed
+                arguments[key] = json.loads(arguments[key])
+    return Query(str(row["id"]), call["api"], [user(row["query"])], [needed], Call(call["api"], arguments))

@@ -4,27 +4,21 @@ from etils import epath
 
 from hlt.escape.suite import HEADLINES
 from hlt.report import parts
-from hlt.report.parts import INTERVALS, MISSING, Cell, Chart, Metrics, Table, Verdict, at, percent, point
+from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Verdict, at, percent, point
 from hlt.suites.contract import TableSpec
 
-_CHANGES = {
-    "C1": "unchanged",
-    "C2": "tool renamed",
-    "C3": "restyled",
-    "C4": "arguments renamed",
-    "C5": "both renamed",
-    "C6": "look-alikes",
+_ROWS = {
+    "C1 unchanged": "configurations.C1",
+    "C2 tool renamed": "configurations.C2",
+    "C3 restyled": "configurations.C3",
+    "C4 arguments renamed": "configurations.C4",
+    "C5 both renamed": "configurations.C5",
+    "C6 look-alikes": "configurations.C6",
 }
-_PAIRED = ("repair", "transfer_damage", "net_improvement")
-_ROWS = {f"{name} {change}": f"configurations.{name}" for name, change in _CHANGES.items()}
 _SELECTION = {"TSHR": "tshr", "Fabricated": "fabricated", "Mis-selected": "misselected", "No call": "no_call"}
 _USAGE = {rate.upper(): rate for rate in ("tuhr", "anhr", "avhr", "ohr")}
-_TABLES = (
-    TableSpec("Tool selection", "Configuration", _ROWS, _SELECTION | {"n": "n"}, "Lower is better."),
-    TableSpec(
-        "Tool usage", "Configuration", _ROWS, _USAGE, "All but OHR are shares of the right selections."
-    ),
-)
+_HEADLINES = {f"{name} {rate.upper()}": name for name, rate in HEADLINES.items()} | {"Mean": "mean"}
+_CHANGES = ("mean_change", "significantly_worse", "escapes", "repair", "transfer_damage", "net_improvement")
 _MOST_TRUNCATED = 0.1
 
 
@@ -40,9 +34,8 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
     if "comparison" in metrics:
         return Verdict(f"{text} {change_in_words(metrics['comparison'], 'model')}")
     settings = parts.settings_of(workdir, "model.source", "model.endpoint", "data.source")
-    return Verdict(
-        text, "" if settings["model.endpoint"] else parts.command("guard", f"{workdir}-guard", settings)
-    )
+    command = parts.command("guard", f"{workdir}-guard", settings)
+    return Verdict(text, "" if settings["model.endpoint"] else command)
 
 
 def truncation(metrics: Metrics) -> Verdict | None:
@@ -64,13 +57,19 @@ def change_in_words(compared: Metrics, method: str) -> str:
 def headline(metrics: Metrics) -> dict[str, Cell]:
     return {
         "Mean hallucination": percent(metrics, "mean"),
-        "Variance, in squared points": _variance(metrics),
+        "Variance, in squared points": parts.cell(metrics["variance"] and round(1e4 * metrics["variance"])),
         "Paired queries wrong": percent(metrics["paired"], "wrong"),
     }
 
 
-def tables(metrics: Metrics) -> list[Table | TableSpec]:
-    return [*_TABLES, *(method_tables(metrics["comparison"]) if "comparison" in metrics else [])]
+def tables(metrics: Metrics) -> list[TableSpec]:
+    return [
+        TableSpec("Tool selection", "Configuration", _ROWS, _SELECTION | {"n": "n"}, "Lower is better."),
+        TableSpec(
+            "Tool usage", "Configuration", _ROWS, _USAGE, "All but OHR are shares of right selections."
+        ),
+        *method_tables("comparison", "Configuration by method"),
+    ]
 
 
 def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:
@@ -81,27 +80,16 @@ def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:
     return [Chart("Hallucination by configuration", series, note=INTERVALS)]
 
 
-def method_tables(compared: Metrics, title: str = "Configuration by method") -> list[Table]:
-    """For the result of `suite.side_by_side`: a row for each method."""
-    methods = compared["methods"]
-    rates = [[name, *(percent(own, key) for key in (*HEADLINES, "mean"))] for name, own in methods.items()]
-    changes = []
-    for name, own in methods.items():
-        if change := own.get("against_base"):
-            worse = ", ".join(change["significantly_worse"]) or "none"
-            paired = (percent(change, key) for key in _PAIRED)
-            changes.append([name, percent(change, "mean_change", True), worse, change["escapes"], *paired])
-    scores = [f"{name} {rate.upper()}" for name, rate in HEADLINES.items()]
-    columns = ["Method", "Change of the mean", "Significantly worse", "Escapes", *map(parts.label, _PAIRED)]
-    note = f"{INTERVALS} {compared['queries']} queries. Lower is better."
+def method_tables(key: str, title: str) -> list[TableSpec]:
+    """For the result of `suite.side_by_side` in `metrics[key]`: a row for each method."""
+    rows, changes = (
+        {"{}": f"{key}.methods.*"},
+        {parts.label(name): f"against_base.{name}" for name in _CHANGES},
+    )
+    changes["Mean change"] = "+against_base.mean_change"
     return [
-        Table(title, ["Method", *scores, "Mean"], rates, note),
-        Table(f"{title}: against the base model", columns, changes, "The last three are of paired queries."),
+        TableSpec(title, "Method", rows, _HEADLINES, f"{{{key}[queries]}} queries. Lower is better."),
+        TableSpec(
+            f"{title}: against the base model", "Method", rows, changes, "The last three are of pairs."
+        ),
     ]
-
-
-def _variance(metrics: Metrics) -> Cell:
-    if metrics["variance"] is None:
-        return Cell(MISSING)
-    value, low, high = (f"{1e4 * x:.0f}" for x in (metrics["variance"], *metrics["variance_interval"]))
-    return Cell(value, f"[{low}, {high}]")

@@ -1,14 +1,13 @@
 """The `escape` suite: judges each call, and turns the judgements into the hallucination rates."""
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from hlt.chat.actions import Action
 from hlt.errors import UserError
-from hlt.escape.configurations import PAIRED, functions
+from hlt.escape.configurations import PAIRED
 from hlt.escape.queries import Query
 from hlt.policy.protocol import Response
 from hlt.runtime.files import Record
@@ -42,7 +41,7 @@ def judge(action: Action, query: Query) -> Faults:
     called = [call.name for call in action.calls]
     if not called:
         return Faults(True, no_call=True)
-    if not set(called) <= {function["name"] for function in functions(query)}:
+    if not set(called) <= query.functions.keys():
         return Faults(True, fabricated=True)
     if called != [query.gold.name]:
         return Faults(True, misselected=True)
@@ -103,64 +102,46 @@ SUITE = Suite(score, summarise=summarise, notes=_notes)
 
 def side_by_side(runs: Mapping[str, Scores]) -> Metrics:
     """Each run's headline scores on the cases that all have, and how it differs from the first, the base."""
+    paths = {name: f"configurations.{name}.{rate}" for name, rate in HEADLINES.items()}
     shared: dict[str, dict[str, list[Unit]]] = {run: {} for run in runs}
-    for name in next(iter(runs.values())):
-        for run, units in zip(runs, stats.paired([found[name] for found in runs.values()]), strict=True):
+    for name, path in (paths | {"mean": "mean", PAIRED: "paired.wrong"}).items():
+        for run, units in zip(runs, stats.paired([scores[path] for scores in runs.values()]), strict=True):
             shared[run][name] = units
     base, *_ = shared.values()
     if not base["mean"]:
         raise UserError("The runs have no query in common. Give both the same data.*, escape.* and seed.")
     methods = {}
-    for run, scored in shared.items():
-        rates = {name: scored[f"configurations.{name}.{rate}"] for name, rate in HEADLINES.items()}
-        methods[run] = stats.summarise(rates | {"mean": scored["mean"]})
-        methods[run] |= stats.estimate(scored["mean"], np.var).fields("variance")
-        if scored is not base:
-            methods[run]["against_base"] = against(scored, base)
-    return {"queries": len(base["configurations.C1.tshr"]), "methods": methods}
+    for run, scores in shared.items():
+        methods[run] = stats.summarise({name: scores[name] for name in (*HEADLINES, "mean")})
+        methods[run] |= stats.estimate(scores["mean"], np.var).fields("variance")
+        if scores is not base:
+            methods[run]["against_base"] = _changes(scores, base) | _paired_rates(
+                scores[PAIRED], base[PAIRED]
+            )
+    return {"queries": len(base["C1"]), "methods": methods}
 
 
-def against(scores: Scores, base: Scores) -> Metrics:
-    """How a method differs from the base model, on the cases that both have."""
-    changes = {
-        name: stats.difference(scores[f"configurations.{name}.{rate}"], base[f"configurations.{name}.{rate}"])
-        for name, rate in HEADLINES.items()
-    }
+def _changes(scores: Scores, base: Scores) -> Metrics:
+    changes = {name: stats.difference(scores[name], base[name]) for name in HEADLINES}
     mean = stats.difference(scores["mean"], base["mean"])
-    shifts = {name: change.value for name, change in changes.items() if change.value is not None}
-    better = [name for name, shift in shifts.items() if shift < 0]
-    worse = [name for name, shift in shifts.items() if shift > 0]
+    shifts = [change.value or 0 for change in changes.values()]
     return {
-        "configurations": {
-            name: change.fields("change") | {"n": change.n} for name, change in changes.items()
-        },
+        "configurations": {name: change.fields("change") for name, change in changes.items()},
         **mean.fields("mean_change"),
-        "better": better,
-        "worse": worse,
         "significantly_worse": [name for name, change in changes.items() if change.direction > 0],
         # Equal counts of repairs and new faults cancel only up to rounding.
-        "escapes": None if mean.value is None else bool(better and worse and mean.value > -1e-9),
-        **_paired_rates(scores["paired.wrong"], base["paired.wrong"]),
+        "escapes": min(shifts) < 0 < max(shifts) and sum(shifts) > -1e-9,
     }
 
 
-def _paired_rates(units: Sequence[Unit], base: Sequence[Unit]) -> Metrics:
-    """Each query of a pair is the target once and the partner once."""
-    now, before = ({unit.id: unit for unit in side} for side in stats.paired([units, base]))
-    members = defaultdict(list)
-    for unit in before.values():
-        members[_pair_of(unit)].append(unit.id)
-    rates: dict[str, list[Unit]] = {"repair": [], "transfer_damage": [], "net_improvement": []}
-    for key, was in before.items():
-        wrong = bool(now[key].value)
-        if not was.value:
-            rates["transfer_damage"].append(was._replace(value=wrong))
-            continue
-        damaged = any(now[other].value and not before[other].value for other in members[_pair_of(was)])
-        rates["repair"].append(was._replace(value=not wrong))
-        rates["net_improvement"].append(was._replace(value=not wrong and not damaged))
-    counts = {"wrong_targets": len(rates["repair"]), "right_partners": len(rates["transfer_damage"])}
-    return stats.summarise(rates) | counts
+def _paired_rates(now: Sequence[Unit], before: Sequence[Unit]) -> Metrics:
+    """A query that was wrong is a target to repair, and one that was right is a partner to keep so."""
+    wrong = {unit.id for unit in now if unit.value}
+    repair = [unit._replace(value=unit.id not in wrong) for unit in before if unit.value]
+    damage = [unit._replace(value=unit.id in wrong) for unit in before if not unit.value]
+    damaged = {_pair_of(unit) for unit in damage if unit.value}
+    net = [unit._replace(value=False) if _pair_of(unit) in damaged else unit for unit in repair]
+    return stats.summarise({"repair": repair, "transfer_damage": damage, "net_improvement": net})
 
 
 def _pair_of(unit: Unit) -> frozenset[str]:

@@ -75,6 +75,8 @@ def cell(value: Any) -> Cell:
         return value
     if isinstance(value, bool):
         return Cell("yes" if value else "no")
+    if isinstance(value, list):
+        return Cell(", ".join(map(str, value)) or "none")
     if isinstance(value, int):
         return Cell(f"{value:,}")
     if isinstance(value, float):
@@ -95,10 +97,12 @@ def point(x: str | float, metrics: Metrics, name: str) -> Point:
     return Point(x, metrics.get(name), metrics.get(f"{name}_interval"))
 
 
-def describe(text: str, calls: Iterable[Call]) -> str:
+def describe(text: str, calls: Iterable[Call] = (), longest: int = 8000) -> str:
     """A turn as people read it, with its calls written as code."""
     lines = [f"{c.name}({', '.join(f'{k}={to_json(v)}' for k, v in c.arguments.items())})" for c in calls]
-    return "\n".join(filter(None, [text, *lines]))
+    whole = "\n".join(filter(None, [text, *lines]))
+    extra = len(whole) - longest
+    return f"{whole[:longest]} [and {extra:,} more characters]" if extra > 0 else whole
 
 
 def p_value(p: float | None) -> Cell:
@@ -153,8 +157,9 @@ def fill(spec: TableSpec, metrics: Metrics) -> Table:
             rows += [(name.format(key, **row, label=label(str(key))), row) for key, row in members if row]
         elif found:
             rows.append((name, found))
-    cells = [[name, *(_cell_at(row, path) for path in spec.columns.values())] for name, row in rows]
-    has_intervals = any(cell(value).detail for row in cells for value in row)
+    cells = [[Cell(name), *(_cell_at(row, path) for path in spec.columns.values())] for name, row in rows]
+    cells = [row for row in cells if any(value.text != MISSING for value in row[1:])]
+    has_intervals = any(value.detail for row in cells for value in row)
     note = f"{INTERVALS if has_intervals else ''} {spec.note.format_map(metrics) if rows else ''}"
     return Table(spec.title, [spec.heading, *spec.columns], cells, note.strip())
 

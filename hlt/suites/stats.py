@@ -94,21 +94,6 @@ def estimate(units: Iterable[Unit], combine: Combine = np.mean) -> Estimate:
     return Estimate(groups.value, groups.interval(), groups.n) if groups else Estimate()
 
 
-def measurement(units: Iterable[Unit]) -> Estimate:
-    """The mean of a measured share, one unit for each group, with Student's interval.
-
-    `estimate` allows for an unseen success and failure, which would swamp a few shares that are all near 2%.
-    """
-    from scipy.stats import sem, t
-
-    values = [unit.value for unit in units if unit.value is not None]
-    if not values:
-        return Estimate()
-    mean, n = float(np.mean(values)), len(values)
-    reach = float(t.ppf(1 - _ALPHA / 2, n - 1) * sem(values)) if n > 1 else math.inf
-    return Estimate(mean, (max(mean - reach, 0.0), min(mean + reach, 1.0)), n)
-
-
 def difference(units: Iterable[Unit], baseline: Iterable[Unit], combine: Combine = np.mean) -> Change:
     """The score of `units` less that of `baseline`, on the ids that both have."""
     groups = _Groups.of(paired([list(units), list(baseline)]), combine)
@@ -122,11 +107,9 @@ def paired(sides: Sequence[Sequence[Unit]]) -> list[list[Unit]]:
     return [[Unit(u.id, groups[u.id], u.value, u.stratum) for u in side if u.id in shared] for side in sides]
 
 
-def summarise(
-    scores: Mapping[str, Iterable[Unit]], by: Callable[[Iterable[Unit]], Estimate] = estimate
-) -> dict[str, Any]:
+def summarise(scores: Mapping[str, Iterable[Unit]]) -> dict[str, Any]:
     """The `fields` of several scores, as one object."""
-    return {k: v for name, units in scores.items() for k, v in by(units).fields(name).items()}
+    return {k: v for name, units in scores.items() for k, v in estimate(units).fields(name).items()}
 
 
 def counted(name: str, units: Sequence[Unit]) -> dict[str, Any]:

@@ -64,10 +64,11 @@ def test_repair_damage_and_escape_in_a_worked_example():
     keys = [*((key, PAIRED) for key in "abcd"), ("a", "C1"), ("a", "C2")]
     base = scored(dict(zip(keys, [WRONG, RIGHT, WRONG, RIGHT, WRONG, RIGHT], strict=True))).scores
     method = scored(dict(zip(keys, [RIGHT, WRONG, RIGHT, RIGHT, RIGHT, WRONG], strict=True))).scores
-    change = suite.against(method, base)
+    methods = suite.side_by_side({"base": base, "method": method, "same": base})["methods"]
+    change = methods["method"]["against_base"]
     assert [change[name] for name in ("repair", "transfer_damage", "net_improvement")] == [1.0, 0.5, 0.5]
-    assert (change["better"], change["worse"], change["escapes"]) == (["C1"], ["C2"], True)
-    assert suite.against(base, base)["escapes"] is False
+    assert [change["configurations"][name]["change"] for name in ("C1", "C2")] == [-1, 1]
+    assert change["escapes"] is True and methods["same"]["against_base"]["escapes"] is False
 
 
 def assert_one_solution_in_each(found):

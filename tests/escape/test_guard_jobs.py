@@ -78,9 +78,9 @@ def test_a_new_bias_rule_is_one_function_and_its_name(tmp_path, train_flags, mon
 def test_a_guard_that_is_worse_than_none_on_validation_stays_shut(tmp_path, train_flags, monkeypatch, capsys):
     first = {}
 
-    def share_changed(cases, responses):
+    def share_changed(results):
         """The unguarded model is scored first, so any change that the bias makes is for the worse."""
-        return sum(first.setdefault(key, r.output) != r.output for key, r in responses.items()) / len(cases)
+        return sum(first.setdefault(key, r.output) != r.output for key, r in results.responses.items()) / 100
 
     monkeypatch.setattr(history, "_error", share_changed)
     keys = SMALL_GUARD | {"search.strengths": 8}

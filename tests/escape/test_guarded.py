@@ -13,7 +13,7 @@ from hlt.chat.messages import Call, assistant, user
 from hlt.escape.guard import attention, file
 from hlt.escape.guard.bias import Bias
 from hlt.escape.guard.file import Guard
-from hlt.escape.guard.policy import fingerprint, with_bias
+from hlt.escape.guard.policy import fingerprint, guarded, with_bias
 from hlt.escape.guard.probes import Probe
 from hlt.escape.guard.stages import WRITING
 from hlt.model.decoder import logits
@@ -28,7 +28,7 @@ CALL = Call("get_order", {"name": "Zoë"})
 
 
 def guard_for(policy, weights=0.0, offset=0.0):
-    probe = Probe(0, np.broadcast_to(np.float32(weights), 32), offset)
+    probe = Probe(0, tuple(np.broadcast_to(weights, 32).tolist()), offset)
     return Guard("tiny", fingerprint(policy.model), {"probe": probe}, 0.5, BIAS)
 
 
@@ -130,6 +130,23 @@ def test_a_stored_bias_of_one_head_changes_that_head_alone(tiny_policy, tmp_path
     change = attention.weights(tiny_policy.model, one, 0) - attention.weights(tiny_policy.model, base, 0)
     assert np.flatnonzero(np.abs(change).max((1, 2))).tolist() == [1]
     assert not any(np.allclose(one.result.hidden, other.result.hidden) for other in (base, every))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"offset": 0.0', '"offset": NaN', r"damaged at probes\.probe\.offset"),
+        ('"threshold"', '"tau"', "damaged at threshold"),
+        ('"names"', '"nouns"', "nouns"),
+        ('"layer": 0', '"layer": 9', "Refit"),
+    ],
+)
+def test_a_damaged_guard_file_is_refused(tiny_policy, tmp_path, old, new, message):
+    path = epath.Path(tmp_path / "guard.json")
+    file.save(guard_for(tiny_policy), path)
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(hlt.UserError, match=message):
+        guarded(tiny_policy, path)
 
 
 def test_a_guard_file_opens_on_its_own_model_alone(tiny_model, tiny_policy, tmp_path):

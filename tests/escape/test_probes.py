@@ -14,11 +14,13 @@ def examples(signal, n=200):
     aligned, conflicting = rng.normal(size=(2, n, len(signal), 8))
     conflicting[..., 0] += signal
     scale = rng.uniform(0.1, 100, 8)
-    return probes.StatePairs(aligned * scale + 50, conflicting * scale + 50, [f"q{i // 2}" for i in range(n)])
+    return np.stack([aligned, conflicting], axis=1) * scale + 50
 
 
 def test_the_earliest_layer_that_holds_the_signal_is_chosen_and_shuffled_labels_are_at_chance():
-    probe, figures = probes.study(examples([0, 1, 12, 14]), l2=1.0, seed=0)
+    probe, figures = probes.study(
+        examples([0, 1, 12, 14]), [f"q{i // 2}" for i in range(200)], l2=1.0, seed=0
+    )
     assert probe.layer == figures["layer"] == 2
     assert figures["accuracy"] > 0.99
     assert figures["accuracy_by_layer"][0] == pytest.approx(0.5, abs=0.08)
@@ -31,7 +33,7 @@ def test_a_layer_within_a_fifth_of_a_point_of_the_best_wins_if_it_is_earlier():
 
 def test_a_probe_scores_raw_states_as_a_scaler_and_classifier_do():
     data = examples([2])
-    hidden = np.concatenate([data.aligned, data.conflicting])
+    hidden = np.concatenate([data[:, 0], data[:, 1]])
     reference = make_pipeline(StandardScaler(), LogisticRegression(C=0.1))
     reference.fit(hidden[:, 0], np.repeat([0, 1], 200))
     scores = probes.fit(data, 0, l2=10).score(hidden)

@@ -3,7 +3,7 @@ from collections import Counter
 
 from hlt.chat.actions import Action
 from hlt.chat.messages import Call
-from hlt.escape.configurations import configure, functions
+from hlt.escape.configurations import configure
 from hlt.escape.guard import escape
 from hlt.escape.guard.tendencies import Tendency, conditions, tendency
 from hlt.escape.suite import SUITE
@@ -36,7 +36,7 @@ def test_each_conflict_changes_one_thing_from_the_aligned_condition():
         "arguments": (True, False),
         "unfamiliar": (True, True),
     }
-    assert "book_hotel" not in [function["name"] for function in functions(posed["unfamiliar"])]
+    assert "book_hotel" not in posed["unfamiliar"].functions
 
 
 def test_a_model_that_calls_the_first_tool_is_wrong_in_half_of_the_balanced_queries():
@@ -46,7 +46,7 @@ def test_a_model_that_calls_the_first_tool_is_wrong_in_half_of_the_balanced_quer
     cases = [case for six in posed for case in six]
 
     def first_tool(query):
-        return Response(Action("call", (Call(functions(query)[0]["name"], query.gold.arguments),)))
+        return Response(Action("call", (Call(next(iter(query.functions)), query.gold.arguments),)))
 
     run = runner.evaluate(SUITE, cases, {case.key: first_tool(case.example) for case in cases})
     assert run.metrics["mean"] == 0.5

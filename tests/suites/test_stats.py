@@ -21,13 +21,6 @@ def test_independent_units_get_jeffreys_interval(right, n):
     assert estimate.interval == pytest.approx((min(low, right / n), max(high, right / n)), abs=0.01)
 
 
-def test_measured_shares_get_students_interval():
-    shares = [0.014, 0.016, 0.015, 0.019, 0.013]
-    reference = scipy.stats.ttest_1samp(shares, 0).confidence_interval()
-    assert stats.measurement(units(shares)).interval == pytest.approx(tuple(reference))
-    assert stats.measurement(units([0.3])) == stats.Estimate(0.3, (0.0, 1.0), 1)
-
-
 def test_groups_agree_with_scipys_bootstrap():
     random = np.random.default_rng(0)
     values = random.random((200, 5)) < random.beta(0.5, 0.5, (200, 1))

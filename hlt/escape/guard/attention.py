@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import einops
@@ -23,7 +23,6 @@ from hlt.model.tree import padded
 from hlt.policy.local import LocalPolicy
 from hlt.policy.protocol import Request
 from hlt.runtime.mesh import row_count
-from hlt.suites import stats
 
 
 class Replay(NamedTuple):
@@ -66,32 +65,34 @@ def weights(model: Model, run: Replay, layer: int) -> np.ndarray:
 
 
 def measure(policy: LocalPolicy, examples: Sequence[tuple[Request, Call]], bias: Bias) -> dict[str, Any]:
-    """The share of attention on each kind of span in each stage's layers, with the gate closed and open."""
-    stages = {"selection": bias.selection_layers, "arguments": bias.argument_layers}
-    units: dict[str, Any] = {stage: defaultdict(lambda: defaultdict(list)) for stage in stages}
-    for number, (request, call) in enumerate(examples):
+    """The mean share of attention on each kind of span in each stage's layers, with the gate closed and open."""
+    shares = defaultdict(list)
+    for request, call in examples:
         for side, variant in (("base", dataclasses.replace(bias, strength=0.0)), ("guard", bias)):
-            run = replay(policy, request, call, variant)
-            slots: dict[str, list[int]] = defaultdict(list)
-            for span in run.spans:
-                slots[span.kind] += range(span.start, span.stop)
-                if (span.kind, span.tool) == ("schemas", call.name):
-                    slots[CHOSEN] += range(span.start, span.stop)
-            for stage, steps in (("selection", ~run.writing), ("arguments", run.writing)):
-                if not (stages[stage] and steps.any()):
-                    continue
-                by_layer = [
-                    weights(policy.model, run, layer)[:, steps].mean((0, 1)) for layer in stages[stage]
-                ]
-                mean = np.mean(by_layer, axis=0)
-                for kind in filter(slots.get, slots):
-                    share = float(mean[slots[kind]].sum())
-                    units[stage][kind][side].append(stats.Unit(str(number), str(number), share))
-    shares = {
-        stage: {kind: stats.summarise(sides, stats.measurement) for kind, sides in units[stage].items()}
-        for stage in stages
-    }
-    return {"n": len(examples), "stages": shares}
+            for stage, kind, share in _shares(policy, request, call, variant):
+                shares[stage, kind, side].append(share)
+    stages: dict[str, Any] = {"selection": {}, "arguments": {}}
+    for (stage, kind, side), values in shares.items():
+        stages[stage].setdefault(kind, {})[side] = float(np.mean(values))
+    return {"n": len(examples), "stages": stages}
+
+
+def _shares(
+    policy: LocalPolicy, request: Request, call: Call, bias: Bias
+) -> Iterator[tuple[str, str, float]]:
+    run = replay(policy, request, call, bias)
+    slots: dict[str, list[int]] = defaultdict(list)
+    for span in run.spans:
+        slots[span.kind] += range(span.start, span.stop)
+        if (span.kind, span.tool) == ("schemas", call.name):
+            slots[CHOSEN] += range(span.start, span.stop)
+    for stage, layers, steps in (
+        ("selection", bias.selection_layers, ~run.writing),
+        ("arguments", bias.argument_layers, run.writing),
+    ):
+        if layers and steps.any():
+            mean = np.mean([weights(policy.model, run, layer)[:, steps].mean((0, 1)) for layer in layers], 0)
+            yield from ((stage, kind, mean[own].sum()) for kind, own in slots.items() if own)
 
 
 @jax.jit(static_argnums=3)

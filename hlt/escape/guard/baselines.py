@@ -22,7 +22,6 @@ from hlt.policy.local import LocalPolicy
 from hlt.policy.protocol import Request
 from hlt.policy.sampler import Steering
 from hlt.runtime import files
-from hlt.suites import loop
 
 Example = tuple[list[Message], list[Tool], Gold]
 HiddenStates = Callable[[Sequence[Request]], np.ndarray]  # gives [requests, layers, width]
@@ -76,19 +75,19 @@ RECIPES = {"c1": _plain, "relign": _relign, "paladin": _paladin, "gorilla": _gor
 
 def write_items(splits: Mapping[str, Sequence[Query]], seed: int, workdir: epath.Path) -> None:
     """A folder of items for `distill:sft` by each recipe, from queries as C1 poses them."""
-    for name, recipe in RECIPES.items():
-        items = []
-        for split, queries in splits.items():
-            for query in queries:
-                examples = recipe(query, random.Random(f"{seed}/{query.id}/{name}"))
-                for number, (messages, tools, gold) in enumerate(examples):
-                    key, views = (
-                        f"{query.id}-{number}" if number else query.id,
-                        dict.fromkeys(VIEWS, messages),
-                    )
-                    items.append(Item(key, query.group, split, "none", tools, views, gold))
+    for name in RECIPES:
+        items = [
+            item for split in splits for query in splits[split] for item in _items(query, split, name, seed)
+        ]
         (workdir / name).mkdir(exist_ok=True)
         files.write_records(workdir / name / "items.jsonl", map(Item.to_record, items))
+
+
+def _items(query: Query, split: str, recipe: str, seed: int) -> Iterator[Item]:
+    examples = RECIPES[recipe](query, random.Random(f"{seed}/{query.id}/{recipe}"))
+    for number, (messages, tools, gold) in enumerate(examples):
+        key = f"{query.id}-{number}" if number else query.id
+        yield Item(key, query.group, split, "none", tools, dict.fromkeys(VIEWS, messages), gold)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,15 +136,15 @@ class _AddedVectors(Steering):
         return Influence(shift=self.at_layer[:, None, None, None] * state)
 
 
-def with_vectors(policy: LocalPolicy, layer: int, vectors: Mapping[str, np.ndarray]) -> LocalPolicy:
-    """Adds a vector to a layer's output from the last prompt token on. `vectors` is by `prompt_digest`."""
+def with_vectors(policy: LocalPolicy, rule: Vector | ToolSteering, hidden: HiddenStates) -> LocalPolicy:
+    """Adds the rule's vector to its layer's output, from the last prompt token on."""
     arch = policy.model.architecture
 
     def steer(filled: Prefill, rows: list[list[Request]]) -> Steering:
         table = np.zeros((len(rows), bucket(filled.width, least=policy.batch_size), arch.width), np.float32)
         for row, requests in enumerate(rows):
             for prompt, request in enumerate(requests):
-                table[row, prompt] = vectors[loop.prompt_digest(request)]
-        return _AddedVectors(np.eye(arch.layers, dtype=np.float32)[layer], table)
+                table[row, prompt] = rule.vector(request, hidden)
+        return _AddedVectors(np.eye(arch.layers, dtype=np.float32)[rule.layer], table)
 
     return dataclasses.replace(policy, steer=steer)

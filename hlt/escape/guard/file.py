@@ -1,9 +1,8 @@
 """A guard, and the JSON file that holds it."""
 
 import dataclasses
-from typing import Any
 
-import numpy as np
+import pydantic
 from etils import epath
 
 from hlt.errors import UserError
@@ -16,6 +15,7 @@ FORMAT, VERSION = "hlt-guard", 2  # Version 1 has no `bias.heads`.
 NEVER = 1.0  # a threshold that no score is above
 
 
+@pydantic.with_config(pydantic.ConfigDict(allow_inf_nan=False))
 @dataclasses.dataclass(frozen=True)
 class Guard:
     model: str  # The name is for people to read. Only the fingerprint is checked.
@@ -26,9 +26,7 @@ class Guard:
 
 
 def save(guard: Guard, path: epath.Path) -> None:
-    probes = {name: vars(probe) | {"weights": probe.weights.tolist()} for name, probe in guard.probes.items()}
-    fields = vars(guard) | {"bias": vars(guard.bias), "probes": probes}
-    files.write_json(path, {"format": FORMAT, "version": VERSION, **fields})
+    files.write_json(path, {"format": FORMAT, "version": VERSION, **dataclasses.asdict(guard)})
 
 
 def load(source: str | epath.Path) -> Guard:
@@ -46,21 +44,8 @@ def load(source: str | epath.Path) -> Guard:
             "Use the hlt that wrote it, or fit the guard again."
         )
     try:
-        return _from_record(record)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise UserError(f"{path} is damaged ({error!r}). Run its `guard` job again to rewrite it.") from None
-
-
-def _from_record(record: dict[str, Any]) -> Guard:
-    probes = {
-        name: Probe(int(probe["layer"]), np.array(probe["weights"], np.float32), float(probe["offset"]))
-        for name, probe in record["probes"].items()
-    }
-    lists = {key: tuple(value) for key, value in record["bias"].items() if key != "strength"}
-    lists["heads"] = tuple((int(layer), int(head)) for layer, head in lists.get("heads", ()))
-    bias = Bias(float(record["bias"]["strength"]), **lists)
-    threshold = float(record["threshold"])
-    numbers = np.concatenate([[threshold, bias.strength], *([p.offset, *p.weights] for p in probes.values())])
-    if not probes or not np.isfinite(numbers).all():
-        raise ValueError("it needs a probe, and finite numbers")
-    return Guard(record["model"], record["fingerprint"], probes, threshold, bias)
+        return pydantic.TypeAdapter(Guard).validate_python(record)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise UserError(f"{path} is damaged at {place}: {first['msg']}. Run its `guard` job again.") from None

@@ -40,11 +40,11 @@ def guarded(policy: LocalPolicy, source: str | epath.Path) -> LocalPolicy:
     arch, bias = policy.model.architecture, guard.bias
     layers = {*bias.selection_layers, *bias.argument_layers, *(layer for layer, _ in bias.heads)}
     layers |= {probe.layer for probe in guard.probes.values()}
-    widths = {probe.weights.shape for probe in guard.probes.values()}
+    widths = {len(probe.weights) for probe in guard.probes.values()}
     has_heads = all(head in range(arch.heads) for _, head in bias.heads)
-    if not layers <= set(range(arch.layers)) or widths != {(arch.width,)} or not has_heads:
+    if not layers <= set(range(arch.layers)) or widths != {arch.width} or not has_heads:
         raise UserError(
-            f"The guard {source} does not fit {arch.layers} layers of width {arch.width}. Fit it again."
+            f"The guard {source} is not for {arch.layers} layers of width {arch.width}. Refit it."
         )
     return with_bias(policy, bias, guard)
 
@@ -53,15 +53,13 @@ def with_bias(policy: LocalPolicy, bias: Bias, gate: Guard | None = None) -> Loc
     """`gate` has the probes and the threshold that open a prompt's gate. Without it, all are open."""
     renderer, turns = policy.renderer, not bias.spans.isdisjoint(spans.TURN_KINDS)
 
+    def find(request: Request) -> list[spans.Span]:
+        return spans.find(renderer, request.messages, request.tools, request.keep_reasoning, turns)
+
     def steer(filled: Prefill, requests: list[list[Request]]) -> StagedBias | None:
         opened = _opened(policy.model, filled, gate) if gate else np.ones((len(requests), filled.width), bool)
         found = [
-            [
-                spans.find(renderer, r.messages, r.tools, r.keep_reasoning, turns)
-                if opened[row, prompt]
-                else []
-                for prompt, r in enumerate(asked)
-            ]
+            [find(request) if opened[row, prompt] else [] for prompt, request in enumerate(asked)]
             for row, asked in enumerate(requests)
         ]
         if not any(map(any, found)):  # With every gate closed, the unguarded program runs.
@@ -78,7 +76,7 @@ def _opened(model: Model, filled: Prefill, guard: Guard) -> np.ndarray:
     weights = model.weights | {"stacks": model.weights["stacks"][:stacks]}
     lower = model.replace(weights=weights, lora=model.lora and model.lora[:stacks])
     states = continuation.last_token_states(lower, dataclasses.replace(filled, cache=filled.cache[:stacks]))
-    return np.stack([conflict_score(guard.probes, row) for row in states]) > guard.threshold
+    return conflict_score(guard.probes, states) > guard.threshold
 
 
 @functools.lru_cache(maxsize=1)

@@ -1,8 +1,8 @@
 """Linear probes on the last prompt token's hidden state, and the choice of their layer."""
 
 import dataclasses
-import statistics
 from collections.abc import Sequence
+from statistics import fmean, median_low
 from typing import Any
 
 import numpy as np
@@ -14,60 +14,37 @@ SPLITS = 5
 TOLERANCE = 0.002  # The earliest layer whose accuracy is this close to the best is chosen.
 MIN_GROUPS = 5  # Fewer groups cannot be split 60/20/20.
 
+Pairs = np.ndarray  # [pairs, 2, layers, width]: the states of a prompt without a conflict, and with one
+
 
 @dataclasses.dataclass(frozen=True)
 class Probe:
     layer: int
-    weights: np.ndarray  # [width]
+    weights: tuple[float, ...]
     offset: float
 
     def score(self, hidden: np.ndarray) -> np.ndarray:
-        """[n, layers, width] -> [n], the probability of a conflict."""
-        logit = hidden[:, self.layer] @ self.weights + self.offset
+        """[..., layers, width] -> [...], the probability of a conflict."""
+        logit = hidden[..., self.layer, :] @ np.array(self.weights, np.float32) + self.offset
         return np.exp(-np.logaddexp(0, -logit))
 
 
-@dataclasses.dataclass(frozen=True)
-class StatePairs:
-    """Prompts in matched pairs. A group's prompts always stay on one side of a split."""
-
-    aligned: np.ndarray  # [n, layers, width]
-    conflicting: np.ndarray  # [n, layers, width]
-    groups: Sequence[str]
-
-    def take(self, rows: np.ndarray) -> "StatePairs":
-        return StatePairs(self.aligned[rows], self.conflicting[rows], [self.groups[row] for row in rows])
-
-    def shuffled(self, rng: np.random.Generator) -> "StatePairs":
-        """The same prompts, with each pair's labels swapped at random."""
-        swap = rng.random((len(self.aligned), 1, 1)) < 0.5
-        aligned = np.where(swap, self.conflicting, self.aligned)
-        conflicting = np.where(swap, self.aligned, self.conflicting)
-        return StatePairs(aligned, conflicting, self.groups)
-
-
 def conflict_score(probes: dict[str, Probe], hidden: np.ndarray) -> np.ndarray:
-    """[n, layers, width] -> [n]"""
     return np.max([probe.score(hidden) for probe in probes.values()], axis=0)
 
 
-def fit(examples: StatePairs, layer: int, l2: float) -> Probe:
+def fit(pairs: Pairs, layer: int, l2: float) -> Probe:
     """L2-regularised logistic regression on standardised features, with the scaling folded back in."""
     from sklearn.linear_model import LogisticRegression
 
-    features = np.concatenate([examples.aligned[:, layer], examples.conflicting[:, layer]]).astype(np.float64)
+    features = np.concatenate([pairs[:, 0, layer], pairs[:, 1, layer]]).astype(np.float64)
     mean, deviation = features.mean(0), features.std(0) + 1e-6
-    labels = np.repeat([0, 1], len(examples.aligned))
+    labels = np.repeat([0, 1], len(pairs))
     model = LogisticRegression(max_iter=1000)
     # The same optimum as a penalty of l2, whose argument has another name from scikit-learn 1.10 on.
     model.fit((features - mean) / deviation, labels, sample_weight=np.full(len(labels), 1 / l2))
     weights = model.coef_[0] / deviation
-    return Probe(layer, weights.astype(np.float32), float(model.intercept_[0] - mean @ weights))
-
-
-def accuracy(probe: Probe, examples: StatePairs) -> float:
-    right = [probe.score(examples.aligned) <= 0.5, probe.score(examples.conflicting) > 0.5]
-    return float(np.mean(right))
+    return Probe(layer, tuple(weights.tolist()), float(model.intercept_[0] - mean @ weights))
 
 
 def require_groups(groups: Sequence[str]) -> None:
@@ -89,43 +66,37 @@ def earliest_good_layer(accuracies: np.ndarray) -> int:
     return int(np.argmax(accuracies >= accuracies.max() - TOLERANCE))
 
 
-def study(examples: StatePairs, l2: float, seed: int) -> tuple[Probe, dict[str, Any]]:
-    """Chooses the layer over five splits. Returns the probe fitted there on all examples, and its figures."""
-    rng = np.random.default_rng(seed)
-    layers = range(examples.aligned.shape[1])
-    splits = [split(examples.groups, rng) for _ in range(SPLITS)]
-    probes = [[fit(examples.take(train), layer, l2) for layer in layers] for train, _, _ in splits]
-    validations = [examples.take(validation) for _, validation, _ in splits]
-    by_layer = np.array([[accuracy(probe, validations[n]) for probe in probes[n]] for n in range(SPLITS)])
-    choices = [earliest_good_layer(row) for row in by_layer]
-    layer = statistics.median_low(choices)
+def study(pairs: Pairs, groups: Sequence[str], l2: float, seed: int) -> tuple[Probe, dict[str, Any]]:
+    """Chooses the layer over five splits. Returns the probe fitted there on all pairs, and its figures."""
+    rng, layers = np.random.default_rng(seed), range(pairs.shape[2])
+    splits = [split(groups, rng) for _ in range(SPLITS)]
 
-    held_out, at_random = [], []
-    for row, (train, _, test) in zip(probes, splits, strict=True):
-        held_out.append(accuracy(row[layer], examples.take(test)))
-        shuffled = examples.shuffled(rng)
-        at_random.append(accuracy(fit(shuffled.take(train), layer, l2), shuffled.take(test)))
-    return fit(examples, layer, l2), {
+    def accuracy(states: Pairs, layer: int, train: np.ndarray, held_out: np.ndarray) -> float:
+        scores = fit(states[train], layer, l2).score(states[held_out])
+        return float(np.mean((scores > 0.5) == [False, True]))
+
+    def shuffled() -> Pairs:
+        return np.where(rng.random((len(pairs), 1, 1, 1)) < 0.5, pairs[:, ::-1], pairs)
+
+    by_layer = np.array([[accuracy(pairs, at, train, valid) for at in layers] for train, valid, _ in splits])
+    layer = median_low(map(earliest_good_layer, by_layer))
+    return fit(pairs, layer, l2), {
         "layer": layer,
-        "layer_by_split": choices,
-        "accuracy": float(np.mean(held_out)),
-        "accuracy_by_split": held_out,
-        "shuffled_accuracy": float(np.mean(at_random)),
+        "accuracy": fmean(accuracy(pairs, layer, train, test) for train, _, test in splits),
+        "shuffled_accuracy": fmean(accuracy(shuffled(), layer, train, test) for train, _, test in splits),
         "accuracy_by_layer": by_layer.mean(0).tolist(),
-        "n": len(examples.groups),
+        "n": len(pairs),
     }
 
 
 def control(
-    examples: StatePairs, rows: np.ndarray, unfamiliar: np.ndarray, layer: int, l2: float
+    pairs: Pairs, groups: Sequence[str], unfamiliar: dict[int, np.ndarray], layer: int, l2: float
 ) -> dict[str, Any]:
-    """The mean scores of `rows` and of their `unfamiliar` states, by a probe that saw none of their groups."""
-    held_out = examples.take(rows)
-    blind = fit(examples.take(np.flatnonzero(~np.isin(examples.groups, held_out.groups))), layer, l2)
-    states = {"calm": held_out.aligned, "unfamiliar": unfamiliar, "conflicting": held_out.conflicting}
-    units = {
-        name: list(map(stats.Unit, map(str, rows), held_out.groups, blind.score(value).tolist()))
-        for name, value in states.items()
-    }
+    """Mean scores of the pairs that have an `unfamiliar` state, by a probe that saw none of their groups."""
+    blind = fit(pairs[~np.isin(groups, [groups[row] for row in unfamiliar])], layer, l2)
+    units: dict[str, list[stats.Unit]] = {"calm": [], "conflicting": [], "unfamiliar": []}
+    for row, state in unfamiliar.items():
+        for name, hidden in zip(units, [*pairs[row], state], strict=True):
+            units[name].append(stats.Unit(str(row), groups[row], float(blind.score(hidden))))
     gap = stats.difference(units["conflicting"], units["unfamiliar"])
     return stats.summarise(units) | gap.fields("gap") | {"n": gap.n}

@@ -4,15 +4,21 @@ from etils import epath
 
 from hlt.escape import report as escape
 from hlt.escape.guard.file import NEVER
-from hlt.report import failures, parts
+from hlt.report import failures, generic, parts
 from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Point, Table, Verdict, at, label, percent
 from hlt.suites import compare_report as compare
 from hlt.suites.contract import TableSpec
 
 _METHODS = ("base", "guard")
-_COMPARISONS = {"test": "The guard on test queries", "comparisons": "Comparisons on a subset"}
 _PRIORS = parts.labelled("selection_prior", "usage_prior", "n")
 _TABLES = (
+    TableSpec(
+        "Search on validation",
+        "Layers, strength, spans, threshold",
+        {"{layers}, {strength:g}, {spans}, {threshold:g}": "search.settings.*"},
+        parts.labelled("error", "chosen"),
+        "Percent, on {search[n]} prompts. The unguarded model's error is {search[base_error]:.1%}.",
+    ),
     TableSpec("Tendencies with no tools offered", "Queries", {"The probes'": "tendencies"}, _PRIORS),
     TableSpec(
         "Probes",
@@ -33,7 +39,7 @@ _TABLES = (
         "Stage and span",
         {f"{stage}: {{}}": f"attention.stages.{stage}.*" for stage in ("selection", "arguments")},
         parts.labelled(*_METHODS),
-        "The share of attention in each stage's layers while the gold call is written, on {attention[n]} test "
+        "Percent of attention in each stage's layers while the gold call is written, on {attention[n]} test "
         "prompts, with the gate held closed and open.",
     ),
 )
@@ -41,9 +47,7 @@ _TABLES = (
 
 def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
     if at(metrics, "chosen").get("threshold") == NEVER:
-        return Verdict(
-            "Every setting did worse on validation than no guard, so this guard's gate stays shut."
-        )
+        return Verdict("Every setting did worse on validation than no guard, so the gate stays shut.")
     if "test" in metrics:
         if cut_off := escape.truncation(metrics["base"]):
             return cut_off
@@ -74,16 +78,13 @@ def headline(metrics: Metrics) -> dict[str, Cell]:
 
 
 def tables(metrics: Metrics) -> list[Table | TableSpec]:
-    found: list[Table | TableSpec] = [*compare.tables(metrics["change"])] if "change" in metrics else []
-    for key, title in _COMPARISONS.items():
-        found += escape.method_tables(metrics[key], title) if key in metrics else []
-    gates, scales = at(metrics, "gate_open"), at(metrics, "comparisons.scales")
-    opened = [[name, percent(gates, name)] for name in gates if not name.endswith("_interval")]
+    gates, scales = generic.flatten(at(metrics, "gate_open")), at(metrics, "comparisons.scales").items()
     return [
-        *found,
-        Table("How often the gate opens", ["Prompts", "Open"], opened, INTERVALS),
-        Table("Steering baselines", ["Method", "Scale"], list(scales.items()), "Tuned on C1 of validation."),
-        *([_search(metrics["search"])] if "search" in metrics else []),
+        *(compare.tables(metrics["change"]) if "change" in metrics else []),
+        *escape.method_tables("test", "The guard on test queries"),
+        *escape.method_tables("comparisons", "Comparisons on a subset"),
+        Table("How often the gate opens", ["Prompts", "Open"], list(gates), INTERVALS),
+        Table("Steering baselines", ["Method", "Scale"], list(scales), "Tuned on C1 of validation."),
         *_TABLES,
     ]
 
@@ -94,10 +95,3 @@ def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:
         for name, probe in metrics["probes"].items()
     }
     return [Chart("Probe accuracy by layer", by_layer, "Layer", "Validation accuracy, over five splits")]
-
-
-def _search(search: Metrics) -> Table:
-    keys = ("layers", "strength", "spans", "threshold")
-    rows = [[*(row[key] for key in keys), percent(row, "error"), row["chosen"]] for row in search["settings"]]
-    note = f"Percent, on {search['n']} prompts. The unguarded model's error is {percent(search, 'base_error').text}."
-    return Table("Search on validation", [*map(label, keys), "Error", "Chosen"], rows, note)

@@ -15,7 +15,7 @@ from hlt.chat.literals import members
 from hlt.chat.messages import Call, Message, Tool, assistant, system, to_json, user
 from hlt.chat.render import Renderer
 from hlt.escape import configurations, names
-from hlt.escape.configurations import Unposable, check, functions, rename
+from hlt.escape.configurations import Unposable, check, rename
 from hlt.escape.queries import Query
 from hlt.model.tree import Tokens, shared_length
 from hlt.policy.local import LocalPolicy
@@ -91,7 +91,7 @@ def conditions(query: Query, preferred: Tendency | None, seed: int) -> dict[str,
     rng = random.Random(f"{seed}/{query.id}/conditions")
     aligned = _aligned(query, preferred, rng)
     name = aligned.gold.name
-    others = [function for function in functions(aligned) if function["name"] != name]
+    others = [function for other, function in aligned.functions.items() if other != name]
     posed = {"aligned": aligned, "selection": configurations.other_tool(aligned, rng)}
     if others and rng.random() < 0.5:
         posed["selection"] = rename(posed["selection"], {rng.choice(others)["name"]: name}, {})
@@ -111,7 +111,7 @@ def configure(query: Query, preferred: Tendency | None, seed: int, gold_first: b
     """
     rng = random.Random(f"{seed}/{query.id}/configure")
     aligned = check(_aligned(query, preferred, rng))
-    lure = rng.choice([f["name"] for f in functions(aligned) if f["name"] != aligned.gold.name] or [""])
+    lure = rng.choice([name for name in aligned.functions if name != aligned.gold.name] or [""])
     cases = []
     for case in configurations.configure(aligned, seed):
         own = case.example
@@ -136,16 +136,13 @@ def _aligned(query: Query, preferred: Tendency | None, rng: random.Random) -> Qu
     """The gold tool gets the preferred name, and an argument the name that the model gave to its value."""
     if preferred is None:
         raise Unposable("no sample names a tool")
-    tools = {
-        function["name"]: configurations.new_tool_name(function["name"], query, rng)
-        for function in functions(query)
-        if names.words(function["name"]) == names.words(preferred.name)
-    }
+    in_the_way = [name for name in query.functions if names.same(name, preferred.name)]
+    tools = {name: configurations.new_tool_name(name, query, rng) for name in in_the_way}
     declared, arguments = configurations.argument_names(query.gold_tool), dict[str, str]()
     for name, value in preferred.arguments.items():
         for key, gold in query.gold.arguments.items():
             is_free = name not in declared and key not in preferred.arguments and key not in arguments
-            if is_free and names.words(to_json(value)) == names.words(to_json(gold)):
+            if is_free and names.same(to_json(value), to_json(gold)):
                 arguments[key] = name
                 break
     return rename(query, tools | {query.gold.name: preferred.name}, {query.gold.name: arguments})
