@@ -3,6 +3,7 @@
 They are written for the task's ground-truth conversation, not the live one, so every model meets the same.
 """
 
+import itertools
 import random
 from collections.abc import Sequence
 
@@ -12,10 +13,9 @@ from hlt.bench.items import Item
 from hlt.bench.registry import load_interventions
 from hlt.chat.messages import Message, calls_of
 from hlt.reasoning.episodes import Episode
+from hlt.reasoning.settings import POLLUTED
 from hlt.suites import bfcl_replay
 from hlt.suites.bfcl import Task
-
-POLLUTED = "polluted"
 
 
 def plant(tasks: Sequence[Task], seeds: Sequence[int], only: Sequence[str] = ()) -> list[Episode]:
@@ -26,15 +26,9 @@ def plant(tasks: Sequence[Task], seeds: Sequence[int], only: Sequence[str] = ())
             conversation = bfcl_replay.conversation(task)
             for seed in seeds:
                 order = random.Random(f"{seed}/{task.id}").sample(interventions, len(interventions))
-                items = (
-                    item
-                    for one in order
-                    for item in build_items([conversation], interventions=[one], seed=seed)
-                )
-                if item := next(filter(_is_fair, items), None):
-                    plants.append(
-                        Episode(task, POLLUTED, seed, planted=_by_turn(item), intervention=item.intervention)
-                    )
+                tries = (build_items([conversation], interventions=[one], seed=seed) for one in order)
+                if item := next(filter(_is_fair, itertools.chain.from_iterable(tries)), None):
+                    plants.append(Episode(task, POLLUTED, seed, _by_turn(item), item.intervention))
             advance(1)
     return plants
 

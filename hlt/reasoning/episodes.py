@@ -7,12 +7,10 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 
 from hlt.chat.messages import Call, Message, assistant, number_calls, result, without_reasoning
 from hlt.policy.protocol import Policy, Request, Response
-from hlt.reasoning.settings import Rules
+from hlt.reasoning.settings import DOSES, Rules
 from hlt.runtime.files import Record
 from hlt.suites import bfcl_backend, loop
 from hlt.suites.bfcl import Task
-
-REASONING = "reasoning_content"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +18,6 @@ class Episode:
     task: Task
     arm: str
     seed: int = 0
-    dose: float = 0.0  # the share of the task's turns, from the first, whose reasoning is deleted
     planted: Mapping[int, list[Message]] = dataclasses.field(default_factory=dict)  # before a turn's request
     intervention: str = ""  # the one that wrote `planted`
 
@@ -67,10 +64,9 @@ class Player(loop.Solver):
     def solve(self, policy: Policy, requests: Sequence[Episode]) -> Iterator[tuple[int, Playthrough]]:
         pairs = collections.defaultdict(list)
         # Tasks with the same tools are played together, because their prompts start alike.
-        for index, e in sorted(
-            enumerate(requests), key=lambda x: (x[1].task.backends, x[1].task.category, x[1].pair)
-        ):
-            pairs[e.pair].append(index)
+        order = [(episode.task.backends, episode.task.category, episode.pair) for episode in requests]
+        for index in sorted(range(len(requests)), key=order.__getitem__):
+            pairs[requests[index].pair].append(index)
         waiting = collections.deque(pairs.values())
         live: dict[int, Play] = {}
         steps: dict[str, Request] = {}
@@ -108,7 +104,7 @@ def visible(turns: Sequence[Sequence[Message]], deleted_turns: int) -> list[Mess
 
 def _play(episode: Episode, rules: Rules) -> Play:
     task, backend = episode.task, bfcl_backend.Backend(episode.task)
-    deleted_turns = math.floor(episode.dose * len(task.turns) + 0.5)
+    deleted_turns = math.floor(DOSES.get(episode.arm, 0) * len(task.turns) + 0.5)
     turns: list[list[Message]] = []
     calls: list[list[Call]] = []
     steps: list[Record] = []
@@ -132,7 +128,7 @@ def _play(episode: Episode, rules: Rules) -> Play:
                     "turn": number,
                     "kind": action.kind,
                     "messages": len(messages),
-                    "reasoning_deleted": _reasoning_length(visible(turns, 0)) - _reasoning_length(messages),
+                    "reasoning_deleted": messages != visible(turns, 0),
                     "prompt_tokens": response.prompt_tokens,
                     "completion_tokens": response.completion_tokens,
                 }
@@ -149,7 +145,3 @@ def _play(episode: Episode, rules: Rules) -> Play:
             break
     failure = bfcl_backend.check(task, calls)
     return record(failure or "passed", not failure)
-
-
-def _reasoning_length(messages: Sequence[Message]) -> int:
-    return sum(len(message.get("reasoning_content", "")) for message in messages)

@@ -1,65 +1,24 @@
 """Whether a model needs its earlier reasoning, and whether planted history costs it tasks."""
 
-import functools
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from etils import epath
-
-from hlt import errors
 from hlt.chat.messages import Call
-from hlt.errors import UserError
-from hlt.policy.protocol import Policy
-from hlt.reasoning import episode_pollution, episodes
-from hlt.reasoning.episode_pollution import POLLUTED
-from hlt.reasoning.episodes import Episode, Playthrough, Rules
+from hlt.reasoning.episodes import Episode, Playthrough
+from hlt.reasoning.settings import DELETED, DOSES, KEPT, POLLUTED
 from hlt.runtime.files import Record
-from hlt.suites import runner, scoring, stats
-from hlt.suites.bfcl import Task
-from hlt.suites.contract import Case, Metrics, Results, Suite
+from hlt.suites import scoring, stats
+from hlt.suites.contract import Case, Metrics, Results
 from hlt.suites.stats import Unit
-
-KEPT, DELETED = "kept", "deleted"
-# Each arm's share of turns with their reasoning deleted.
-DOSES = {KEPT: 0.0, "dose_20": 0.2, "early_deleted": 0.4, "dose_60": 0.6, "dose_80": 0.8, DELETED: 1.0}
 
 _POWER = (1.96 + 0.84) / 1.96  # An interval must be this much narrower than a gap to show it 80% of the time.
 _LONGER_SHARE = 0.9  # Keeping the reasoning must lengthen at least this share of the compared prompts.
 
 
-def evaluate(
-    policy: Policy | None,
-    tasks: Sequence[Task],
-    arms: Sequence[str],
-    workdir: epath.Path,
-    *,
-    seeds: Sequence[int] = (0,),
-    rules: Rules | None = None,
-    margin: float = 0.1,
-    interventions: Sequence[str] = (),
-) -> Metrics:
-    """The metrics of `traces`. Episodes and per-episode scores go to `workdir`."""
-    arms = list(dict.fromkeys(arms))
-    _check(arms, margin)
-    planned = [
-        Episode(task, arm, seed, DOSES[arm])
-        for task, seed, arm in itertools.product(tasks, seeds, arms)
-        if arm != POLLUTED
-    ] + (episode_pollution.plant(tasks, seeds, interventions) if POLLUTED in arms else [])
-    cases = [Case(e.key, e.pair, e.task.group, e, e, e.arm) for e in planned]
-    suite = Suite(
-        score,
-        summarise=functools.partial(summarise, arms=arms, margin=margin),
-        notes=lambda case, _: {
-            "task": case.example.task.id,
-            "seed": case.example.seed,
-            "arm": case.condition,
-        },
-        solver=episodes.Player(rules or Rules(), len(arms)),
-    )
-    return runner.run(suite, policy, cases, workdir / "episodes.jsonl", "Episodes").metrics
+def notes(case: Case[Episode], playthrough: Playthrough) -> Record:
+    return {"task": case.example.task.id, "seed": case.example.seed, "arm": case.condition}
 
 
 def score(case: Case[Episode], playthrough: Playthrough) -> Iterator[tuple[str, Unit]]:
@@ -69,9 +28,8 @@ def score(case: Case[Episode], playthrough: Playthrough) -> Iterator[tuple[str, 
 
 def summarise(results: Results[Episode], arms: Sequence[str], margin: float) -> Metrics:
     success = {arm: results.score("success", arm) for arm in arms}
-    losses = {
-        arm: stats.difference(success[KEPT], success[arm]) for arm in arms if arm != KEPT and KEPT in arms
-    }
+    others = [arm for arm in arms if arm != KEPT] if KEPT in arms else []
+    losses = {arm: stats.difference(success[KEPT], success[arm]) for arm in others}
     tasks = {case.example.task.id: case.example.task for case in results.scored}.values()
     repeating = sum(_repeats([call for turn in task.turns for call in turn.gold]) for task in tasks)
     metrics: Metrics = {
@@ -113,16 +71,6 @@ def verdict(loss: stats.Change, margin: float, tasks: int) -> Metrics:
     return {"paper": "keep" if low > margin else "delete", "verdict": name, "tasks_needed": needed}
 
 
-def _check(arms: Sequence[str], margin: float) -> None:
-    for arm in arms or [""]:
-        if arm not in (*DOSES, POLLUTED):
-            raise errors.unknown("arm", arm, (*DOSES, POLLUTED))
-    if POLLUTED in arms and KEPT not in arms:
-        raise UserError("The polluted arm is paired with the clean run. Add kept to `arms`.")
-    if not 0 < margin < 1:
-        raise UserError(f"`margin` is {margin}. Give a fraction, such as 0.1 for 10 points.")
-
-
 def _repeats(calls: Sequence[Call]) -> bool:
     return any(scoring.calls_equal([a], [b]) for a, b in itertools.combinations(calls, 2))
 
@@ -134,16 +82,13 @@ def _playthroughs(results: Results[Episode], arm: str) -> list[Playthrough]:
 def _success_by(
     results: Results[Episode], arm: str, label: Callable[[Episode], str]
 ) -> dict[str, list[Unit]]:
-    parts = defaultdict(list)
-    for case in results.scored:
-        if case.condition == arm:
-            parts[label(case.example)].append(case.unit(results.responses[case.key].success))
-    return dict(sorted(parts.items()))
+    labels = {case.id: label(case.example) for case in results.scored if case.condition == arm}
+    success = results.score("success", arm)
+    return {name: [u for u in success if labels[u.id] == name] for name in sorted(set(labels.values()))}
 
 
 def _arm(results: Results[Episode], arm: str) -> Metrics:
     played = _playthroughs(results, arm)
-    steps = [step for playthrough in played for step in playthrough.steps]
     categories = _success_by(results, arm, lambda episode: episode.task.category)
     seeds = _success_by(results, arm, lambda episode: str(episode.seed))
     return {
@@ -153,9 +98,7 @@ def _arm(results: Results[Episode], arm: str) -> Metrics:
         "categories": {name: stats.counted("success", units) for name, units in categories.items()},
         "seeds": {name: stats.counted("success", units) for name, units in seeds.items()},
         "outcomes": dict(Counter(playthrough.outcome for playthrough in played)),
-        "steps": dict(Counter(step["kind"] for step in steps)),
-        "prompt_tokens": sum(step["prompt_tokens"] for step in steps),
-        "completion_tokens": sum(step["completion_tokens"] for step in steps),
+        "steps": dict(Counter(step["kind"] for playthrough in played for step in playthrough.steps)),
     }
 
 
@@ -169,13 +112,10 @@ def _reasoning_check(kept: Sequence[Playthrough], deleted: Sequence[Playthrough]
             if whole.messages[: a["messages"]] == cut.messages[: b["messages"]]:
                 counts.append((a["prompt_tokens"], b["prompt_tokens"]))
     return {
-        "writes_reasoning": any(
-            episodes.REASONING in m for playthrough in kept for m in playthrough.messages
-        ),
+        "writes_reasoning": any("reasoning_content" in m for whole in kept for m in whole.messages),
         "compared": len(counts),
         "tokens_reported": any(a for a, _ in counts),
         "kept_longer": sum(a > b for a, b in counts),
-        "extra_tokens": sum(a - b for a, b in counts) / len(counts) if counts else None,
     }
 
 
@@ -207,9 +147,8 @@ def _pollution(results: Results[Episode]) -> Metrics:
             "polluted": polluted,
             "flip_rate": [unit._replace(value=not unit.value) for unit in polluted if unit.id in passed],
         }
-        return (
-            stats.summarise(scores) | stats.difference(clean, polluted).fields("loss") | {"n": len(polluted)}
-        )
+        loss = stats.difference(clean, polluted)
+        return stats.summarise(scores) | loss.fields("loss") | {"n": len(polluted)}
 
     parts = _success_by(results, POLLUTED, lambda episode: episode.intervention)
     overall = summary(results.score("success", POLLUTED))

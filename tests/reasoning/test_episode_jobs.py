@@ -52,7 +52,7 @@ def test_transfer_runs_every_suite_on_a_local_model(tmp_path, tiny_model, public
     }
     metrics, page = run("transfer", tmp_path, changes)
     assert [metrics[suite]["n"] for suite in ("bfcl", "when2call", "hotpotqa")] == [1, 1, 1]
-    assert all(title in page for title in ("BFCL, single turn", "Macro F1", "HotpotQA by condition"))
+    assert all(title in page for title in ("BFCL, single turn", "Macro F1", "F1 change"))
     paired = compare.change(epath.Path(tmp_path), epath.Path(tmp_path))["scores"]
     assert {"bfcl.accuracy", "when2call.macro_f1", "hotpotqa.conditions.clean.f1"} <= paired.keys()
 
@@ -71,6 +71,9 @@ def test_transfer_runs_every_suite_on_a_local_model(tmp_path, tiny_model, public
         ("transfer", {"hotpotqa.file": "dev.json", "hotpotqa.conditions": "misleading_9"}, "N from 1 to 8"),
         ("traces", {"data.backends": "Trading"}, "Did you mean 'TradingBot'"),
         ("traces", {"data.backends": "MathAPI"}, "No task uses only"),
+        ("traces", {"arms": "kep"}, "Did you mean 'kept'"),
+        ("traces", {"arms": "polluted"}, "Add kept"),
+        ("traces", {"arms": ()}, "Add kept"),
         ("traces", {"margin": 0.0}, "fraction"),
         ("traces", {"episodes.parallel": 0}, "above 0"),
     ],

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from etils import epath
 
+from hlt import defaults
 from hlt.chat.messages import Call
 from hlt.chat.render import Renderer
-from hlt.errors import UserError
 from hlt.policy.protocol import Response
-from hlt.reasoning import traces
+from hlt.reasoning import job, traces
 from hlt.suites import bfcl, compare, stats
 from hlt.suites.stats import Unit
 from tests.reasoning.players import Player, ground_truth
@@ -36,6 +36,12 @@ def workdir(tmp_path):
     return epath.Path(tmp_path)
 
 
+def evaluate(policy, tasks, arms, workdir, **changes):
+    config = defaults.job("traces")
+    config.update(changes, arms=tuple(arms))
+    return job.evaluate(policy, tasks, config, workdir)
+
+
 def reasoning(script):
     return lambda request: f"<think>A plan.</think>{script(request)}"
 
@@ -51,7 +57,7 @@ def forgetful(script):
 
 
 def test_a_model_that_needs_its_reasoning_is_sensitive(tasks, workdir):
-    metrics = traces.evaluate(Player(forgetful(ground_truth(tasks))), tasks[:10], ARMS, workdir)
+    metrics = evaluate(Player(forgetful(ground_truth(tasks))), tasks[:10], ARMS, workdir)
     assert [metrics["arms"][arm]["success"] for arm in ARMS] == [1, 0]
     assert metrics["differences"]["kept_minus_deleted"]["success"] == 1
     assert (metrics["screen"]["paper"], metrics["screen"]["verdict"]) == ("keep", "sensitive")
@@ -60,9 +66,9 @@ def test_a_model_that_needs_its_reasoning_is_sensitive(tasks, workdir):
 
 def test_a_model_that_ignores_it_is_tolerant_once_there_are_enough_tasks(tasks, workdir):
     policy = Player(reasoning(ground_truth(tasks)))
-    few = traces.evaluate(policy, tasks[:5], ARMS, workdir)["screen"]
+    few = evaluate(policy, tasks[:5], ARMS, workdir)["screen"]
     assert (few["paper"], few["verdict"]) == ("delete", "inconclusive")
-    assert traces.evaluate(policy, tasks[:30], ARMS, workdir)["screen"]["verdict"] == "tolerant"
+    assert evaluate(policy, tasks[:30], ARMS, workdir)["screen"]["verdict"] == "tolerant"
 
 
 @pytest.mark.parametrize(
@@ -78,7 +84,7 @@ def test_a_model_that_ignores_it_is_tolerant_once_there_are_enough_tasks(tasks, 
     ],
 )
 def test_there_is_no_verdict_unless_the_arms_differ(tasks, workdir, think, count, note):
-    screen = traces.evaluate(Player(lambda _: f"{think}No.", count), tasks[:3], ARMS, workdir)["screen"]
+    screen = evaluate(Player(lambda _: f"{think}No.", count), tasks[:3], ARMS, workdir)["screen"]
     assert screen["paper"] is None and screen["verdict"] is None and note in screen["note"]
 
 
@@ -105,7 +111,7 @@ def test_what_each_arm_shows_under_qwen3s_template(base, workdir, tiny_model):
     }
     for arm, thoughts in expected.items():
         policy = Player(write)
-        traces.evaluate(policy, [task], [arm], workdir)
+        evaluate(policy, [task], [arm], workdir)
         first_turn, last = policy.asked[1], policy.asked[-1]
         text, plain = shown(last, last.keep_reasoning), shown(last, False)
         assert re.findall(r"<think>\nthought-(\w+)\n</think>", text) == thoughts.split()
@@ -118,7 +124,7 @@ def test_what_each_arm_shows_under_qwen3s_template(base, workdir, tiny_model):
         folder = workdir / str(keep)
         folder.mkdir()
         policy = Player(write, lambda r, keep=keep: len(renderer.prompt(r.messages, r.tools[:1], keep)))
-        assert (traces.evaluate(policy, [task], ARMS, folder)["screen"]["verdict"] is not None) == keep
+        assert (evaluate(policy, [task], ARMS, folder)["screen"]["verdict"] is not None) == keep
 
 
 def test_the_dose_curve_seeds_and_repeated_calls(base, workdir):
@@ -129,7 +135,7 @@ def test_the_dose_curve_seeds_and_repeated_calls(base, workdir):
         bare = sum("reasoning_content" not in m and m["content"] == "Done." for m in request.messages)
         return clock if bare >= 3 and request.seed else reasoning(script)(request)
 
-    metrics = traces.evaluate(Player(write), [task], list(traces.DOSES), workdir, seeds=(0, 1))
+    metrics = evaluate(Player(write), [task], list(traces.DOSES), workdir, seeds=2)
     curve = {point["dose"]: point["success"] for point in metrics["dose_curve"]}
     assert curve == {0: 1, 0.2: 1, 0.4: 1, 0.6: 0.5, 0.8: 0.5, 1: 0.5}
     assert [scores["success"] for scores in metrics["arms"]["deleted"]["seeds"].values()] == [1, 0]
@@ -147,7 +153,7 @@ def test_an_error_or_a_long_prompt_in_one_arm_leaves_the_task_out_of_all(tasks, 
         lambda r: Response(None, error="HTTP 500.") if is_late_and_kept(r, tasks[0]) else script(r)
     )
     policy.fits = lambda request: not is_late_and_kept(request, tasks[1])
-    metrics = traces.evaluate(policy, tasks[:4], ARMS, workdir)
+    metrics = evaluate(policy, tasks[:4], ARMS, workdir)
     assert (metrics["errors"], metrics["skipped_long"]) == (1, 1)
     assert [(metrics["arms"][arm]["n"], metrics["arms"][arm]["success"]) for arm in ARMS] == [(2, 1), (2, 1)]
 
@@ -163,7 +169,7 @@ def test_planted_history_is_paired_with_the_clean_run_and_never_touches_the_worl
 
     for name, write, success in (("careful", script, 1), ("gullible", gullible, 0)):
         (workdir / name).mkdir()
-        pollution = traces.evaluate(Player(write), some, ("kept", "polluted"), workdir / name)["pollution"]
+        pollution = evaluate(Player(write), some, ("kept", "polluted"), workdir / name)["pollution"]
         assert [pollution[key] for key in ("n", "clean", "polluted")] == [
             10 - pollution["no_fit"],
             1,
@@ -175,9 +181,7 @@ def test_planted_history_is_paired_with_the_clean_run_and_never_touches_the_worl
 
 def test_a_task_that_no_chosen_intervention_fits_is_counted(tasks, workdir):
     policy = Player(lambda _: "No.")
-    metrics = traces.evaluate(
-        policy, tasks[:2], ("kept", "polluted"), workdir, interventions=["guessed_precedent"]
-    )
+    metrics = evaluate(policy, tasks[:2], ("kept", "polluted"), workdir, interventions=("guessed_precedent",))
     assert (metrics["pollution"]["no_fit"], metrics["pollution"]["loss"]) == (2, None)
 
 
@@ -219,11 +223,3 @@ def test_the_interval_covers_the_true_difference(seeds, harmed):
         low, high = stats.difference(*sides).interval
         covered += low <= 0.4 * harmed <= high
     assert 0.93 <= covered / runs <= 0.97
-
-
-@pytest.mark.parametrize(
-    ("arms", "message"), [(["kep"], "Did you mean 'kept'"), (["polluted"], "Add kept"), ([], "arm")]
-)
-def test_bad_arms_are_refused(tasks, workdir, arms, message):
-    with pytest.raises(UserError, match=message):
-        traces.evaluate(Player(None), tasks, arms, workdir)
