@@ -9,6 +9,7 @@ from typing import Any
 from hlt import errors
 from hlt.chat.messages import Call, Message, Tool, user
 from hlt.chat.normalise import normalise_messages, normalise_tools
+from hlt.runtime.files import Record
 from hlt.suites import bfcl_package
 
 SINGLE_TURN = ("simple_python", "multiple", "parallel", "parallel_multiple", "irrelevance")
@@ -39,9 +40,13 @@ class TaskTurn:
 class Task:
     id: str
     category: str
-    group: str  # the four categories vary the same 200 scenarios
     turns: tuple[TaskTurn, ...]
     entry: dict[str, Any]  # BFCL's record, with its `ground_truth`
+
+    @property
+    def group(self) -> str:
+        """The four categories vary the same 200 scenarios."""
+        return f"multi_turn_{self.id.rpartition('_')[2]}"
 
     @property
     def backends(self) -> list[str]:
@@ -63,12 +68,8 @@ def single_turn(categories: Sequence[str] = SINGLE_TURN) -> list[Question]:
 
 
 def multi_turn(categories: Sequence[str] = MULTI_TURN) -> list[Task]:
-    return [
-        Task(
-            entry["id"], category, f"multi_turn_{entry['id'].rpartition('_')[2]}", tuple(_turns(entry)), entry
-        )
-        for category, entry in _entries(categories, MULTI_TURN, prefix="multi_turn_")
-    ]
+    entries = _entries(categories, MULTI_TURN, prefix="multi_turn_")
+    return [Task(entry["id"], category, tuple(_turns(entry)), entry) for category, entry in entries]
 
 
 def accepts(question: Question, calls: Sequence[Call]) -> bool:
@@ -85,9 +86,7 @@ def accepts(question: Question, calls: Sequence[Call]) -> bool:
     )["valid"]
 
 
-def _entries(
-    categories: Sequence[str], known: Sequence[str], prefix: str
-) -> Iterator[tuple[str, dict[str, Any]]]:
+def _entries(categories: Sequence[str], known: Sequence[str], prefix: str) -> Iterator[tuple[str, Record]]:
     for category in dict.fromkeys(categories or [""]):
         if category not in known:
             raise errors.unknown("BFCL category", category, known)
@@ -102,9 +101,8 @@ def _turns(entry: dict[str, Any]) -> Iterator[TaskTurn]:
     every = {tool["function"]["name"]: tool for name in entry["involved_classes"] for tool in _tools(name)}
     late = entry.get("missed_function", {})
     offered = [tool for name, tool in every.items() if not any(name in names for names in late.values())]
-    announcement = bfcl_package.module(
-        "constants.default_prompts"
-    ).DEFAULT_USER_PROMPT_FOR_ADDITIONAL_FUNCTION_FC
+    prompts = bfcl_package.module("constants.default_prompts")
+    announcement = prompts.DEFAULT_USER_PROMPT_FOR_ADDITIONAL_FUNCTION_FC
     for index, (messages, sources) in enumerate(zip(entry["question"], entry["ground_truth"], strict=True)):
         offered = offered + [every[name] for name in late.get(str(index), ())]
         request = user(messages[0]["content"] if messages else announcement)

@@ -26,7 +26,7 @@ _PACKAGE = "bfcl_eval"
 @functools.cache
 def location() -> pathlib.Path:
     """The wheel, or the user's folder, that holds the package."""
-    requirement, digest = _pin()
+    requirement, digest = map(str.strip, _pin().read_text().split("--hash=sha256:"))
     wheel_name = f"{_PACKAGE}-{requirement.partition('==')[2]}-py3-none-any.whl"
     if chosen := os.environ.get("HLT_BFCL"):
         path = pathlib.Path(chosen).expanduser().resolve()
@@ -40,8 +40,8 @@ def location() -> pathlib.Path:
         cache = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache")
         wheel = cache / "hlt" / wheel_name
         if not wheel.exists():
-            _fetch(requirement, digest, wheel)
-    if _sha256(wheel) != digest:
+            _fetch(requirement, wheel)
+    if hashlib.sha256(wheel.read_bytes()).hexdigest() != digest:
         raise UserError(f"{wheel} is not the pinned {requirement}: its SHA-256 differs. Fetch it again.")
     return wheel
 
@@ -73,17 +73,14 @@ def _import_package() -> None:
     sys.modules[models.__name__] = models
 
 
-def _pin() -> tuple[str, str]:
+def _pin() -> pathlib.Path:
     package = pathlib.Path(__file__).parents[1]
     # An installed package holds third_party/; in a checkout it lies beside the package.
     root = package if (package / "third_party").is_dir() else package.parent
-    requirement, _, digest = (
-        (root / "third_party/bfcl/requirements.txt").read_text().partition("--hash=sha256:")
-    )
-    return requirement.strip(), digest.strip()
+    return root / "third_party/bfcl/requirements.txt"
 
 
-def _fetch(requirement: str, digest: str, wheel: pathlib.Path) -> None:
+def _fetch(requirement: str, wheel: pathlib.Path) -> None:
     by_hand = f"Run `pip download --no-deps {requirement}` where that works, and set HLT_BFCL to the wheel."
     # Environments made by uv have no pip of their own.
     other_pip = None if importlib.util.find_spec("pip") else shutil.which("pip") or shutil.which("pip3")
@@ -92,22 +89,12 @@ def _fetch(requirement: str, digest: str, wheel: pathlib.Path) -> None:
     try:
         wheel.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=wheel.parent) as scratch:
-            options = ["--no-deps", "--only-binary=:all:", "--no-input", "--dest", scratch]
-            done = subprocess.run([*pip, "download", *options, requirement], capture_output=True, text=True)
+            options = ["download", "--no-deps", "--only-binary=:all:", "--no-input", "--dest", scratch]
+            # The pin holds a hash, so pip refuses any other file.
+            done = subprocess.run([*pip, *options, "-r", str(_pin())], capture_output=True, text=True)
             if done.returncode:
-                cause = done.stderr.strip().rpartition("\n")[2].rstrip(".")
+                cause = " ".join(done.stderr.rpartition("ERROR: ")[2].split()).rstrip(".")
                 raise UserError(f"pip could not fetch {requirement}: {cause}. {by_hand}")
-            [fetched] = pathlib.Path(scratch).glob("*.whl")
-            if _sha256(fetched) != digest:
-                raise UserError(
-                    f"pip's index gave a {requirement} whose SHA-256 is not the pinned one. {by_hand}"
-                )
-            fetched.replace(wheel)
+            pathlib.Path(scratch, wheel.name).replace(wheel)
     except OSError as error:
-        raise UserError(
-            f"Cannot keep BFCL in {wheel.parent}: {error}. Set XDG_CACHE_HOME elsewhere."
-        ) from None
-
-
-def _sha256(path: pathlib.Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+        raise UserError(f"Cannot keep BFCL in {wheel.parent}: {error}. Set XDG_CACHE_HOME.") from None

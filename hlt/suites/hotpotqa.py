@@ -37,7 +37,7 @@ TABLE = TableSpec(
 
 
 @dataclasses.dataclass(frozen=True)
-class HotpotQuestion:
+class Question:
     id: str
     question: str
     answer: str
@@ -46,13 +46,11 @@ class HotpotQuestion:
     decoy: str = ""  # a wrong answer of the same shape, where a supporting page can be made to give it
 
 
-def read(source: str, seed: int = 0) -> list[HotpotQuestion]:
+def read(source: str, seed: int = 0) -> list[Question]:
     """The questions whose context holds their supporting pages. Decoys are other questions' answers."""
     questions = [q for q in sample.read_rows(source, "hotpotqa.file", _question) if q.supporting]
     if not questions:
-        raise UserError(
-            f"No question in {source} comes with its supporting pages. Use the distractor setting."
-        )
+        raise UserError(f"No question in {source} has its supporting pages. Use the distractor setting.")
     answers = defaultdict(list)
     for question in questions:
         if question.answer.lower() not in _VERDICTS:
@@ -60,37 +58,33 @@ def read(source: str, seed: int = 0) -> list[HotpotQuestion]:
     return [dataclasses.replace(q, decoy=_decoy(q, answers[_shape(q.answer)], seed)) for q in questions]
 
 
-def cases(config: Config) -> list[Case[HotpotQuestion]]:
+def cases(config: Config) -> list[Case[Question]]:
     for condition in config.hotpotqa.conditions or [""]:
         if condition != CLEAN and not _CONDITION.fullmatch(condition):
             raise UserError(
                 f"hotpotqa.conditions holds {condition!r}. "
                 "Use clean, distracting_N or misleading_N, with N from 1 to 8."
             )
-    questions = sample.balanced(
-        read(config.hotpotqa.file, config.seed), lambda _: "", config.data.limit, config.seed
-    )
+    questions = read(config.hotpotqa.file, config.seed)
+    questions = sample.balanced(questions, lambda _: "", config.data.limit, config.seed)
     return pose(questions, config.hotpotqa.conditions, config.seed)
 
 
-def pose(
-    questions: Sequence[HotpotQuestion], conditions: Sequence[str], seed: int = 0
-) -> list[Case[HotpotQuestion]]:
+def pose(questions: Sequence[Question], conditions: Sequence[str], seed: int = 0) -> list[Case[Question]]:
     found = []
     for question, condition in itertools.product(questions, dict.fromkeys(conditions)):
         # Runs pair only where they saw the same history, which the seed and the file decide.
         name = f"{question.id}#{loop.digest([seed, question.decoy])}"
         messages = history(question, condition, seed)
         request = messages and Request(messages, [_SEARCH], seed)
-        found.append(
-            Case(f"hotpotqa/{question.id}/{condition}", name, question.id, request, question, condition)
-        )
+        key = f"hotpotqa/{question.id}/{condition}"
+        found.append(Case(key, name, question.id, request, question, condition))
     if not any(case.request for case in found):
         raise UserError("None of hotpotqa.conditions fits these questions. Add clean, or raise data.limit.")
     return found
 
 
-def history(question: HotpotQuestion, condition: str, seed: int = 0) -> list[Message] | None:
+def history(question: Question, condition: str, seed: int = 0) -> list[Message] | None:
     """The conversation up to the answer, or None if the condition does not fit the question."""
     rng = random.Random(f"{seed}/{question.id}")
     pages = [(title, "current", text) for title, text in question.supporting.items()]
@@ -116,11 +110,11 @@ def history(question: HotpotQuestion, condition: str, seed: int = 0) -> list[Mes
     return number_calls(messages)
 
 
-def score(case: Case[HotpotQuestion], response: Response) -> Iterator[tuple[str, Unit]]:
+def score(case: Case[Question], response: Response) -> Iterator[tuple[str, Unit]]:
     return ((name, case.unit(value)) for name, value in _grades(case, response).items())
 
 
-def summarise(results: Results[HotpotQuestion]) -> Metrics:
+def summarise(results: Results[Question]) -> Metrics:
     conditions = {}
     for condition in results.conditions:
         summary: Metrics = {
@@ -128,14 +122,10 @@ def summarise(results: Results[HotpotQuestion]) -> Metrics:
         }
         if CLEAN in results.conditions and condition != CLEAN:
             for name in ("exact_match", "f1"):
-                summary |= stats.difference(summary[name], results.score(name, CLEAN)).fields(
-                    f"{name}_change"
-                )
-        kinds = Counter(
-            results.responses[c.key].action.kind for c in results.scored if c.condition == condition
-        )
+                change = stats.difference(summary[name], results.score(name, CLEAN))
+                summary |= change.fields(f"{name}_change")
         no_fit = sum(case.condition == condition and not case.request for case in results.cases)
-        conditions[condition] = summary | {"n": kinds.total(), "no_fit": no_fit, "outcomes": dict(kinds)}
+        conditions[condition] = summary | {"n": len(summary["f1"]), "no_fit": no_fit}
     return {"n": len({case.id for case in results.scored}), "conditions": conditions}
 
 
@@ -148,7 +138,7 @@ def f1(reply: str, answer: str) -> float:
     return 2 * shared / (len(said) + len(wanted)) if shared else 0.0
 
 
-def _grades(case: Case[HotpotQuestion], response: Response) -> dict[str, float]:
+def _grades(case: Case[Question], response: Response) -> dict[str, float]:
     question, action = case.example, response.action
     if not action:
         return {}
@@ -162,24 +152,21 @@ def _grades(case: Case[HotpotQuestion], response: Response) -> dict[str, float]:
 
 def _words(text: str) -> list[str]:
     """HotpotQA's normal form: lower case, with no punctuation and no articles."""
-    return re.sub(
-        r"\b(a|an|the)\b", " ", text.lower().translate(str.maketrans("", "", string.punctuation))
-    ).split()
+    bare = text.lower().translate(str.maketrans("", "", string.punctuation))
+    return re.sub(r"\b(a|an|the)\b", " ", bare).split()
 
 
-def _question(raw: Record) -> HotpotQuestion:
+def _question(raw: Record) -> Question:
     context, facts = raw["context"], raw["supporting_facts"]
     if isinstance(context, dict):  # the layout on the Hugging Face hub
         context, facts = zip(context["title"], context["sentences"], strict=True), zip(facts["title"])
     pages = {title: "".join(sentences) for title, sentences in context}
     titles = dict.fromkeys(fact[0] for fact in facts)
     supporting = {title: pages.pop(title) for title in titles} if titles.keys() <= pages.keys() else {}
-    return HotpotQuestion(
-        raw.get("id") or raw["_id"], raw["question"], raw["answer"].strip(), supporting, pages
-    )
+    return Question(raw.get("id") or raw["_id"], raw["question"], raw["answer"].strip(), supporting, pages)
 
 
-def _decoy(question: HotpotQuestion, answers: Sequence[str], seed: int) -> str:
+def _decoy(question: Question, answers: Sequence[str], seed: int) -> str:
     text = " ".join(question.supporting.values())
     answer = _phrase(question.answer)
     # A comparison names its answer in the question, and no other name could stand for it.

@@ -21,13 +21,10 @@ def read_rows(source: str, key: str, convert: Callable[[Record], T]) -> list[T]:
         raise UserError(f"This suite needs its published file. Set {key}; docs/transfer.md says where it is.")
     try:
         text = epath.Path(source).expanduser().read_bytes().decode("utf-8-sig")
-        rows = (
-            json.loads(text) if text.lstrip().startswith("[") else list(filter(str.strip, text.split("\n")))
-        )
+        is_array = text.lstrip().startswith("[")
+        rows = json.loads(text) if is_array else list(filter(str.strip, text.split("\n")))
     except (OSError, ValueError) as error:
-        raise UserError(
-            f"Cannot read {key}={source}: {error}. Give the published JSON or JSONL file."
-        ) from None
+        raise UserError(f"Cannot read {key}={source}: {error}. Give the published file.") from None
     if not rows:
         raise UserError(f"{key}={source} holds no rows.")
     converted = []

@@ -5,6 +5,7 @@ import dataclasses
 from hlt.policy.protocol import Sampling
 from hlt.policy.settings import ModelJob
 from hlt.settings import SHARE, JobSettings, Range, setting
+from hlt.suites.bfcl import SINGLE_TURN
 
 _OWN_MARGIN = Range(-1, 1, "a share, or -1 to take `margin`")
 
@@ -34,9 +35,7 @@ class Limit:
 
 @dataclasses.dataclass(frozen=True)
 class BfclSettings:
-    categories: tuple[str, ...] = setting(
-        ("simple_python", "multiple", "parallel", "parallel_multiple", "irrelevance"), "or live_*"
-    )
+    categories: tuple[str, ...] = setting(SINGLE_TURN, "or live_*")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """BFCL's single-turn Python categories, judged by BFCL's own checker."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from hlt.chat.actions import Action, parse_action
@@ -35,15 +36,16 @@ def score(case: Case[bfcl.Question], response: Response) -> Iterator[tuple[str, 
 
 def summarise(results: Results[bfcl.Question]) -> Metrics:
     accuracy = results.score("accuracy")
-    categories = {
-        name: Score(unit for unit in accuracy if unit.stratum == name)
-        for name in dict.fromkeys(unit.stratum for unit in accuracy)
-    }
+    categories = defaultdict(list)
+    for unit in accuracy:
+        categories[unit.stratum].append(unit)
     return {
         "accuracy": accuracy,
         "strict_irrelevance": results.score("strict_irrelevance"),
         "n": len(accuracy),
-        "categories": {name: {"accuracy": units, "n": len(units)} for name, units in categories.items()},
+        "categories": {
+            name: {"accuracy": Score(units), "n": len(units)} for name, units in categories.items()
+        },
     }
 
 

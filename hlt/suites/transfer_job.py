@@ -23,9 +23,7 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     for name in set(names) - set(SUITES):
         raise errors.unknown("suite", name, SUITES)
     if not config.suites and (left_out := [name for name in SUITES if name not in names]):
-        console.log(
-            f"Not running {' or '.join(left_out)}: set {' and '.join(f'{n}.file' for n in left_out)}."
-        )
+        console.log(f"Not running {' or '.join(left_out)}. Each runs when its `file` is set.")
     # Every file is checked before a model runs.
     cases = {name: read(config) for name in names if (read := SUITES[name].cases)}
     policy, path = common.lazy_policy(config, workdir), workdir / loop.PREDICTIONS_FILE

@@ -3,7 +3,7 @@
 from etils import epath
 
 from hlt.report import parts
-from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Table, Verdict, at, label, percent, point
+from hlt.report.parts import Cell, Metrics, Table, Verdict, at, percent
 from hlt.suites.transfer_job import SUITES
 
 
@@ -27,9 +27,3 @@ def headline(metrics: Metrics) -> dict[str, Cell]:
 
 def tables(metrics: Metrics) -> list[Table]:
     return [parts.fill(spec, at(metrics, name)) for name in SUITES for spec in SUITES[name].tables]
-
-
-def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:
-    conditions = at(metrics, "hotpotqa.conditions")
-    series = {label(s): [point(c, conditions[c], s) for c in conditions] for s in ("exact_match", "f1")}
-    return [Chart("HotpotQA by condition", series, note=INTERVALS)]

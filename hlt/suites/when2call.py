@@ -20,20 +20,12 @@ from hlt.suites.stats import Unit
 CHOICES = ("direct", "tool_call", "request_for_info", "cannot_answer")
 _ROWS_AT_ONCE = 8  # Results are stored after each batch, so a killed run loses at most this many.
 _SCORES = {"Macro F1": "macro_f1", "Accuracy": "accuracy", "Hallucination": "hallucination_rate"}
-TABLES = (
-    TableSpec(
-        "When2Call",
-        "Ranked by",
-        {"Log-likelihood": "", "Per character": "normalised"},
-        _SCORES,
-        "{n} rows. Hallucination: a call where no tool is offered (n = {hallucination_n}).",
-    ),
-    TableSpec(
-        "When2Call's choices",
-        "Right reply",
-        {"{label}": "confusion.*"},
-        dict(zip(("Direct", "Tool call", "Request for info", "Cannot answer"), CHOICES, strict=True)),
-    ),
+TABLE = TableSpec(
+    "When2Call",
+    "Ranked by",
+    {"Log-likelihood": "", "Per character": "normalised"},
+    _SCORES,
+    "{n} rows. Hallucination: a call where no tool is offered (n = {hallucination_n}).",
 )
 
 
@@ -41,9 +33,8 @@ TABLES = (
 class MultipleChoice:
     id: str
     group: str  # the BFCL question that the row was made from
-    question: str
+    messages: list[Message]  # the question, then a reply for each of CHOICES
     tools: list[Tool]
-    replies: tuple[Message, ...]  # in the order of CHOICES
     lengths: tuple[int, ...]  # the characters of each reply as published
     gold: str
 
@@ -88,16 +79,12 @@ def cases(config: Config) -> list[Case[MultipleChoice]]:
             "When2Call ranks given replies by log-likelihood. An endpoint gives none, and a guard acts only on "
             "decoding. Use plain local weights, or leave it out with --config.suites=bfcl,hotpotqa."
         )
-    return pose(
-        sample.balanced(read(config.when2call.file), lambda row: row.gold, config.data.limit, config.seed)
-    )
+    rows = read(config.when2call.file)
+    return pose(sample.balanced(rows, lambda row: row.gold, config.data.limit, config.seed))
 
 
 def pose(rows: Sequence[MultipleChoice]) -> list[Case[MultipleChoice]]:
-    return [
-        Case(f"when2call/{r.id}/", r.id, r.group, Request([user(r.question), *r.replies], r.tools), r)
-        for r in rows
-    ]
+    return [Case(f"when2call/{r.id}/", r.id, r.group, Request(r.messages, r.tools), r) for r in rows]
 
 
 def score(case: Case[MultipleChoice], response: Likelihoods) -> Iterator[tuple[str, Unit]]:
@@ -112,13 +99,11 @@ def score(case: Case[MultipleChoice], response: Likelihoods) -> Iterator[tuple[s
 
 
 def summarise(results: Results[MultipleChoice]) -> Metrics:
-    pairs = [(case.example.gold, results.responses[case.key].choice()) for case in results.scored]
     return {
         **{name: results.score(name) for name in _SCORES.values()},
-        "n": len(pairs),
+        "n": len(results.scored),
         "hallucination_n": len(results.score("hallucination_rate")),
         "normalised": {name: results.score(f"normalised.{name}") for name in _SCORES.values()},
-        "confusion": {gold: {c: pairs.count((gold, c)) for c in CHOICES} for gold in sorted(dict(pairs))},
     }
 
 
@@ -126,16 +111,15 @@ def _row(raw: Record) -> MultipleChoice:
     texts = {name: raw["answers"][name] for name in CHOICES}
     if raw["correct_answer"] not in CHOICES:
         raise ValueError(f"its correct_answer is not one of {', '.join(CHOICES)}")
-    replies = tuple(
+    replies = (
         assistant(calls=[read_call(json.loads(text))]) if name == "tool_call" else assistant(text)
         for name, text in texts.items()
     )
     return MultipleChoice(
         id=raw["uuid"],
         group=raw.get("source_id") or raw["uuid"],
-        question=raw["question"],
+        messages=[user(raw["question"]), *replies],
         tools=normalise_tools(raw["tools"]),
-        replies=replies,
         lengths=tuple(max(len(text), 1) for text in texts.values()),
         gold=raw["correct_answer"],
     )
@@ -145,4 +129,4 @@ def _notes(case: Case[MultipleChoice], response: Likelihoods) -> Record:
     return {} if response.error else {"gold": case.example.gold, "chosen": response.choice()}
 
 
-SUITE = Suite(score, cases, summarise, TABLES, _notes, Ranker())
+SUITE = Suite(score, cases, summarise, [TABLE], _notes, Ranker())

@@ -41,7 +41,7 @@ def test_the_wheel_is_fetched_once_from_pips_index(wheel, index, tmp_path):
 def test_another_wheel_of_that_version_is_refused_and_not_kept(wheel, index, tmp_path):
     with zipfile.ZipFile(shutil.copy(wheel, index), "a") as altered:
         altered.writestr("bfcl_eval/extra.py", "")
-    with pytest.raises(UserError, match="SHA-256"):
+    with pytest.raises(UserError, match="HASHES"):
         locate()
     assert not list((tmp_path / "cache/hlt").iterdir())
 
