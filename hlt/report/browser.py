@@ -19,7 +19,6 @@ from hlt.suites import loop
 CASES_FILE = "cases.jsonl"
 MOST_ITEMS = 600
 MOST_CHARACTERS = 4_000_000
-_LONGEST_TEXT = 8000
 _MOST_READ = 5000  # of a benchmark that has no predictions, which can be gigabytes
 _RUNS = ("", "before", "after")  # the folders that can hold predictions
 _ITEM_FIELDS = (
@@ -55,18 +54,11 @@ def collect(workdir: epath.Path) -> dict[str, Any] | None:
         size += len(to_json(entry))
         if size > MOST_CHARACTERS:
             break
-    if not shown:
-        return None
     if not is_audit:
         shown.sort(key=lambda item: (item["intervention"], item["id"]))
     title, file = ("Cases", FINDINGS_FILE) if is_audit else ("Items", "items.jsonl")
-    return {
-        "title": title,
-        "file": file,
-        "items": shown,
-        "turns": list(turns),
-        "is_sample": len(shown) < total,
-    }
+    about = {"title": title, "file": file, "is_sample": len(shown) < total}
+    return about | {"items": shown, "turns": list(turns)} if shown else None
 
 
 def case_of(finding: Finding) -> Record:
@@ -108,12 +100,12 @@ def _items(workdir: epath.Path, number: Callable[[Turn], int]) -> tuple[Iterator
     candidates = sorted(itertools.islice(records, _MOST_READ), key=lambda record: loop.digest(record["id"]))
 
     def entry(item: Item) -> Record:
-        tools = ("tools", _clip("\n".join(to_json(tool["function"]) for tool in item.tools)))
+        tools = ("tools", describe("\n".join(to_json(tool["function"]) for tool in item.tools)))
         calls = [vars(call) for call in item.gold.calls]
         return {key: getattr(item, key) for key in _ITEM_FIELDS} | {
             "source": item.source and vars(item.source),
             "decision": item.gold.decision,
-            "gold": _clip(describe(item.gold.text, item.gold.calls)),
+            "gold": describe(item.gold.text, item.gold.calls),
             # The calls stay JSON text, because JavaScript would round a long number.
             "editable": to_json(calls) if calls else item.gold.text,
             "tools": number(tools),
@@ -131,21 +123,13 @@ def _predictions(workdir: epath.Path) -> dict[str, list[Record]]:
             if not {"id", "view", "right"} <= record.keys():  # Other suites use the same file name.
                 continue
             response = loop.read_response(record)
-            action = response.action
-            kind, text = (
-                (action.kind, describe(action.text, action.calls)) if action else ("error", response.error)
-            )
-            written = {"kind": kind, "text": _clip(text), "output": _clip(response.output)}
-            by_item[record["id"]].append(
-                {"run": run, "view": record["view"], "right": record["right"], **written}
-            )
+            written = {"kind": "error", "text": describe(response.error)}
+            if action := response.action:
+                written = {"kind": action.kind, "text": describe(action.text, action.calls)}
+            about = {"run": run, "view": record["view"], "right": record["right"]}
+            by_item[record["id"]].append(about | written | {"output": describe(response.output)})
     return by_item
 
 
 def _turn(message: Message) -> Turn:
-    return message["role"], _clip(describe(message.get("content") or "", calls_of(message)))
-
-
-def _clip(text: str) -> str:
-    extra = len(text) - _LONGEST_TEXT
-    return f"{text[:_LONGEST_TEXT]} [and {extra:,} more characters]" if extra > 0 else text
+    return message["role"], describe(message.get("content") or "", calls_of(message))

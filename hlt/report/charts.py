@@ -51,6 +51,7 @@ def draw(chart: Chart) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text in its own fonts.
         figure = Figure(figsize=(5.6, 2.9), layout="constrained")
         axes = figure.add_subplot()
+        axes.set_prop_cycle(color=_COLOURS, marker=list(_MARKERS))
         if has_rows(chart):
             rows = _dots(axes, series)
             figure.set_size_inches(11.6, 1 + rows * (0.16 + 0.09 * len(series)))
@@ -75,11 +76,10 @@ def _dots(axes: "Axes", series: Series) -> int:
     for number, points in enumerate(series.values()):
         shift = 0.8 * ((number + 0.5) / len(series) - 0.5)
         heights = [rows.index(str(point.x)) + shift for point in points]
-        colour, marker = _look(number)
+        [dots] = axes.plot([point.y for point in points], heights, linestyle="", markersize=5)
         for height, point in zip(heights, points, strict=True):
             if point.interval:
-                axes.hlines(height, *point.interval, color=colour, alpha=0.35, linewidth=2.5)
-        axes.plot([point.y for point in points], heights, marker, color=colour, markersize=5)
+                axes.hlines(height, *point.interval, color=dots.get_color(), alpha=0.35, linewidth=2.5)
     for row in range(0, len(rows), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="#f6f7f8", linewidth=0, zorder=0)
     axes.set_yticks(range(len(rows)), rows)
@@ -91,15 +91,10 @@ def _dots(axes: "Axes", series: Series) -> int:
 def _lines(axes: "Axes", series: Series) -> None:
     from matplotlib.ticker import MaxNLocator
 
-    for number, points in enumerate(series.values()):
-        colour, marker = _look(number)
+    for points in series.values():
         xs, ys = [point.x for point in points], [point.y for point in points]
-        axes.plot(xs, ys, color=colour, linewidth=1.6, marker=marker if len(xs) < 20 else "", markersize=4)
+        [line] = axes.plot(xs, ys, linewidth=1.6, markersize=4 if len(xs) < 20 else 0)
         if bands := [(point.x, *point.interval) for point in points if point.interval]:
-            axes.fill_between(*zip(*bands, strict=True), color=colour, alpha=0.12, linewidth=0)
+            axes.fill_between(*zip(*bands, strict=True), color=line.get_color(), alpha=0.12, linewidth=0)
     if all(isinstance(point.x, int) for points in series.values() for point in points):
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-
-
-def _look(number: int) -> tuple[str, str]:
-    return _COLOURS[number % len(_COLOURS)], _MARKERS[number % len(_MARKERS)]

@@ -31,7 +31,7 @@ def wrong(folder: epath.Path) -> list[Table]:
     keys = [key for key, answer in answers.items() if key[1] == "polluted" and not answer.right]
     flipped = {name for (name, view), answer in answers.items() if view == "original" and answer.right}
     keys.sort(key=lambda key: (key[0] not in flipped, loop.digest(key)))
-    rows = [[*_about(answers[key].item), _written(answers[key].action)] for key in keys[:MOST_ROWS]]
+    rows = [[answers[key].item.id, *_row(answers[key])] for key in keys[:MOST_ROWS]]
     note = f"{len(rows)} of {len(keys)}. Those that the model gets right with a clean history come first."
     return [Table("Failures under pollution", ["Item", "Request", "Expected", "Model"], rows, note)]
 
@@ -41,16 +41,10 @@ def changed(baseline: epath.Path, run: epath.Path) -> list[Table]:
     before, after = _answers(baseline), _answers(run)
     shared = sorted(before.keys() & after.keys(), key=loop.digest)
     broken = [key for key in shared if before[key].right and not after[key].right]
-    rows = [
-        [f"{after[key].item.id} ({label(key[1])})", *_about(after[key].item)[1:], _written(after[key].action)]
-        for key in broken[:MOST_ROWS]
-    ]
+    rows = [[f"{after[key].item.id} ({label(key[1])})", *_row(after[key])] for key in broken[:MOST_ROWS]]
     note = f"{len(rows)} of the {len(broken)} that were right before and are wrong now."
     columns = ["Item", "Request", "Expected", "New model"]
-    return [
-        _by_tool(before, after, shared),
-        Table("Items that the new model broke", columns, rows, note),
-    ]
+    return [_by_tool(before, after, shared), Table("Items that the new model broke", columns, rows, note)]
 
 
 def _by_tool(before: Mapping[Key, _Answer], after: Mapping[Key, _Answer], keys: Collection[Key]) -> Table:
@@ -89,15 +83,10 @@ def _answers(folder: epath.Path) -> dict[Key, _Answer]:
     }
 
 
-def _about(item: Item) -> list[str]:
+def _row(answer: _Answer) -> list[str]:
+    """The request, the gold and what the model wrote."""
+    item, _, action = answer
     request = next((m["content"] for m in reversed(item.views["original"]) if m["role"] == "user"), "")
-    return [item.id, _clip(str(request)), _clip(describe(item.gold.text, item.gold.calls))]
-
-
-def _written(action: Action) -> str:
-    text = _clip(describe(action.text, action.calls))
-    return text if action.kind in ("call", "text") else f"({action.kind}) {text}"
-
-
-def _clip(text: str) -> str:
-    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
+    kind = "" if action.kind in ("call", "text") else f"({action.kind}) "
+    turns = (str(request), ()), (item.gold.text, item.gold.calls), (kind + action.text, action.calls)
+    return [describe(text, calls, _LONGEST_TEXT) for text, calls in turns]

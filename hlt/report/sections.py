@@ -29,8 +29,6 @@ def gather(job: Any, metrics: Metrics, workdir: epath.Path) -> tuple[Verdict | N
         verdict: Verdict | None = Verdict(text, status=LOST_ITEMS)
     else:
         verdict = job.verdict(metrics, workdir) if hasattr(job, "verdict") else None
-    tables = (
-        fill(table, metrics) if isinstance(table, TableSpec) else table for table in job.tables(metrics)
-    )
+    tables = (fill(each, metrics) if isinstance(each, TableSpec) else each for each in job.tables(metrics))
     known = [(name, cell) for name, cell in figures.items() if cell.text != MISSING]
     return verdict, [table for table in tables if table.rows], Table("Summary", ["Measure", "Value"], known)

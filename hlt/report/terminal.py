@@ -23,7 +23,7 @@ def print_report(job: Any, metrics: Metrics, workdir: epath.Path) -> None:
     prose = min(console.width, _WIDTH_OF_PROSE)
     if verdict:
         console.print(
-            f"\n{_plain(verdict.text)}", style="bold", width=prose, soft_wrap=not console.is_terminal
+            "\n" + _plain(verdict.text), style="bold", width=prose, soft_wrap=not console.is_terminal
         )
     for table in [summary, *tables] if summary.rows else tables:
         console.print(f"\n{_plain(table.title)}", style="bold")
@@ -59,9 +59,8 @@ def _print_columns(console: Console, table: Table, chosen: list[int]) -> None:
 
 
 def _text(cell: Cell, detail_width: int) -> Text:
-    return Text.assemble(
-        _plain(cell.text), (f" {cell.detail:>{detail_width}}" if detail_width else "", "dim")
-    )
+    detail = f" {cell.detail:>{detail_width}}" if detail_width else ""
+    return Text.assemble(_plain(cell.text), (detail, "dim"))
 
 
 def _plain(text: str) -> str:
