@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -70,17 +71,18 @@ class Dialect:
         """`forms` says how to send each message's reasoning."""
         names = _portable_names(request) if _NAMES in quirks else {}
 
+        def allowed(fields: Json) -> Json:
+            return {key: value for key, value in fields.items() if key not in quirks}
+
         def renamed(entry: Mapping[str, Any]) -> Json:
             name = entry["function"]["name"]
             return {**entry, "function": entry["function"] | {"name": names.get(name, name)}}
 
         messages = []
-        for index, (message, form) in enumerate(
-            zip(number_calls(request.messages, PORTABLE_ID), forms, strict=True)
-        ):
+        for index, message in enumerate(number_calls(request.messages, PORTABLE_ID)):
             if CALLS_AS_TEXT in quirks:
                 message = _with_calls_in_text(message)
-            sent = {key: value for key, value in _with_reasoning(message, form).items() if key not in quirks}
+            sent = allowed(_with_reasoning(message, forms[index]))
             if calls := message.get("tool_calls"):
                 sent["tool_calls"] = list(map(renamed, calls))
                 self._sign(sent["tool_calls"], request.messages[: index + 1], quirks)
@@ -98,25 +100,21 @@ class Dialect:
             **_NEUTRAL,
             **({"tools": list(map(renamed, request.tools))} if request.tools else {}),
         }
-        text = to_json({key: value for key, value in body.items() if key not in quirks})
-        return json.loads(text.encode(errors="replace"))  # a lone surrogate from a log cannot be sent
+        return json.loads(to_json(allowed(body)).encode(errors="replace"))  # A lone surrogate cannot be sent.
 
     def learn(self, refusal: str, request: Request, quirks: frozenset[str]) -> bool:
         """Reads why a body made with `quirks` was refused. True if another body is worth a try."""
         found = ["reasoning_effort"] if _NO_EFFORT.search(refusal) else []
         if _REFUSAL.search(refusal):  # It may name the field in camel case.
-            found += [
-                f for f in _OPTIONAL if re.search(rf"\b{f.replace('_', '_?')}\b", refusal, re.IGNORECASE)
-            ]
+            words = re.findall(r"\w+", refusal.lower().replace("_", ""))
+            found += [field for field in _OPTIONAL if field.replace("_", "") in words]
         found += [_SIGNATURES] if "thought_signature" in refusal else []
         found += [_NAMES] if "name" in refusal.lower() and _portable_names(request) else []
         quirk = next((quirk for quirk in found if quirk not in quirks), None)
         if quirk and quirk not in self.quirks:
             self.quirks |= {quirk}
             if quirk not in _NEUTRAL:  # A server that does not know the field has no default for it.
-                console.warn(
-                    _WARNINGS.get(quirk, f"The server refuses the field {quirk!r}, so it is left out.")
-                )
+                console.warn(_WARNINGS.get(quirk, f"The server refuses {quirk!r}, so it is left out."))
         return quirk is not None
 
     def read(self, text: str, request: Request, quirks: frozenset[str]) -> Response:
@@ -177,18 +175,13 @@ def _hides_output(usage: Json, shown: str) -> bool:
 def _portable_names(request: Request) -> dict[str, str]:
     """A distinct name that every provider takes, for each name in the tools or the history that is not one."""
     names = [tool["function"]["name"] for tool in request.tools]
-    names += [
-        call["function"]["name"] for message in request.messages for call in message.get("tool_calls", ())
-    ]
+    names += [call["function"]["name"] for m in request.messages for call in m.get("tool_calls", ())]
     portable: dict[str, str] = {}
     for name in dict.fromkeys(names):
-        stem = candidate = re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:_LONGEST_NAME]
-        if candidate != name:
-            count = 1
-            while candidate in names or candidate in portable.values():
-                count += 1
-                candidate = f"{stem[: _LONGEST_NAME - 4]}_{count}"
-            portable[name] = candidate
+        if (stem := re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:_LONGEST_NAME]) != name:
+            numbered = (f"{stem[: _LONGEST_NAME - 4]}_{number}" for number in itertools.count(2))
+            taken = {*names, *portable.values()}
+            portable[name] = next(new for new in itertools.chain([stem], numbered) if new not in taken)
     return portable
 
 

@@ -23,6 +23,9 @@ _TURN_TOKENS = 8  # that a template adds to each
 _SHORTEST_CUT = 1000  # no server cuts a prompt of fewer tokens
 _FILLER_WORDS = 40  # in a probe of what reaches the prompt
 _FILLER = "time " * _FILLER_WORDS
+_FIXES = dict.fromkeys((401, 403), "Check the key, and name its variable in model.api_key_env.")
+_FIXES[404] = "Check model.source, and model.endpoint, which usually ends in /v1."
+_BRIEF = Sampling(16)  # for a request that is sent only for its count of prompt tokens
 _CUT = (
     "an answer to only a part of the prompt, as it cuts long ones without an error. "
     "Raise its context length; for Ollama, set OLLAMA_CONTEXT_LENGTH"
@@ -57,21 +60,20 @@ class EndpointPolicy(Policy):
     ) -> Iterator[tuple[int, Response]]:
         def answer(index: int) -> tuple[int, Response]:
             request, sent_as_text = requests[index], CALLS_AS_TEXT in self._dialect.quirks
-            forms = self._reasoning_forms(request)
-            response = self._complete(request, forms, sampling or self.sampling)
+            response = self._complete(request, sampling or self.sampling)
             has_calls = any(message.get("tool_calls") for message in request.messages)
             if has_calls and not sent_as_text and self._dialect.renders_template and self._drops_calls():
                 return answer(index)
-            is_cut = self._is_cut(request, forms, response.prompt_tokens)
-            return index, self._failure(_CUT) if is_cut else response
+            return index, self._failure(_CUT) if self._is_cut(request, response.prompt_tokens) else response
 
         # Unlike an executor's, these threads do not hold up Ctrl-C while a request hangs.
         with ThreadPool(self.model.concurrency) as pool:
             yield from pool.imap_unordered(answer, range(len(requests)))
 
-    def _complete(self, request: Request, forms: Sequence[str], sampling: Sampling) -> Response:
+    def _complete(self, request: Request, sampling: Sampling = _BRIEF, form: str = "") -> Response:
         import openai
 
+        forms = [form] * len(request.messages) if form else self._reasoning_forms(request)
         quirks = self._dialect.quirks
         body = self._dialect.body(request, forms, sampling, quirks)
         try:
@@ -81,17 +83,11 @@ class EndpointPolicy(Policy):
         except openai.APIStatusError as error:
             status, text = error.status_code, error.response.text
             if status in (400, 422) and self._dialect.learn(text, request, quirks):
-                return self._complete(request, forms, sampling)
+                return self._complete(request, sampling, form)
             if status == 500 and (output := _unparsed_output(error.body)):
                 return Response(parse_action(self._redact(output), tools=request.tools), self._redact(output))
-            if status in (401, 403):  # the text may quote part of the key
-                return self._failure(
-                    f"HTTP {status}", "Check the key, and name its variable in model.api_key_env."
-                )
-            fix = (
-                "Check model.source, and model.endpoint, which usually ends in /v1." if status == 404 else ""
-            )
-            return self._failure(f"HTTP {status}: {text}", fix)
+            shown = "" if status in (401, 403) else f": {text}"  # That text may quote part of the key.
+            return self._failure(f"HTTP {status}{shown}", _FIXES.get(status, ""))
         except openai.APITimeoutError:
             return self._failure(f"no answer within model.timeout, {self.model.timeout:g} s")
         except openai.APIConnectionError as error:
@@ -108,7 +104,8 @@ class EndpointPolicy(Policy):
         """An error response. A fault with a known `fix` ends the run if the server has never answered."""
         # Even a short key is taken out of an error, which is no text of the model's.
         cause = self._redact(cause.replace(self._key, "[key]") if self._key else cause)
-        message = f"{self._redact(self.model.endpoint)} gave {' '.join(cause.split())[:300].rstrip('.')}. {fix}".strip()
+        cause = " ".join(cause.split())[:300].rstrip(".")
+        message = f"{self._redact(self.model.endpoint)} gave {cause}. {fix}".strip()
         if fix and not self._has_answered:
             raise UserError(message)
         return Response(None, error=message)
@@ -116,7 +113,7 @@ class EndpointPolicy(Policy):
     def _redact(self, text: str) -> str:
         return keys.redact(text, self.model.endpoint, self._key)
 
-    def _is_cut(self, request: Request, forms: Sequence[str], reported: int) -> bool:
+    def _is_cut(self, request: Request, reported: int) -> bool:
         """Ollama silently drops a long prompt's oldest turns or tokens, and counts the tokens that are left.
 
         So a prompt was cut if a few more words in its oldest turn do not raise the count.
@@ -132,7 +129,7 @@ class EndpointPolicy(Policy):
         messages = list(request.messages)
         oldest = next((i for i, message in enumerate(messages) if message["role"] != "system"), 0)
         messages[oldest] = messages[oldest] | {"content": f"time time time {messages[oldest]['content']}"}
-        longer = self._complete(dataclasses.replace(request, messages=messages), forms, Sampling(16))
+        longer = self._complete(dataclasses.replace(request, messages=messages))
         return 0 < longer.prompt_tokens <= reported
 
     def _reads_whole(self, tokens: int) -> bool:
@@ -142,7 +139,7 @@ class EndpointPolicy(Policy):
                 words = max(tokens, 2 * self._read_whole)
                 exchange = [user(_FILLER * 2), assistant(_FILLER * 2)]
                 filler = [*exchange * (words // (4 * _FILLER_WORDS) + 1), user("Thanks.")]
-                read = self._complete(Request(filler), ["fields"] * len(filler), Sampling(16)).prompt_tokens
+                read = self._complete(Request(filler)).prompt_tokens
                 is_no_count = 0 < read < _FILLER_WORDS  # Some gateways report a constant.
                 self._found_limit = read < words and not is_no_count
                 self._read_whole = max(self._read_whole, read) if self._found_limit else words
@@ -170,9 +167,7 @@ class EndpointPolicy(Policy):
                 if form is None:
                     console.warn(f"The server's token counts do not show that reasoning of {turns} arrives.")
                 elif form != "fields":
-                    console.warn(
-                        f"The server drops reasoning of {turns}, so it is sent in the message's text."
-                    )
+                    console.warn(f"The server drops reasoning of {turns}, so it is sent as text.")
                 self._forms[earlier] = form or "fields"
             return self._forms[earlier]
 
@@ -184,9 +179,7 @@ class EndpointPolicy(Policy):
                 self._calls_checked = bool(bare and filled)  # A probe that fails counts no tokens.
                 if 0 < bare == filled:
                     self._dialect.quirks |= {CALLS_AS_TEXT}
-                    console.warn(
-                        "The server drops the history's calls, so they are sent in the message's text."
-                    )
+                    console.warn("The server drops the history's calls, so they are sent as text.")
             return CALLS_AS_TEXT in self._dialect.quirks
 
     def _probe(
@@ -198,7 +191,7 @@ class EndpointPolicy(Policy):
         messages += [assistant("Noon."), user("Thanks.")] if earlier else []
         schema = {"type": "object", "properties": {"place": {"type": "string"}}}
         request = Request(number_calls(messages), [tool("clock", "Tells the time.", schema)])
-        return self._complete(request, [form] * len(messages), Sampling(16)).prompt_tokens
+        return self._complete(request, form=form).prompt_tokens
 
 
 def _unparsed_output(error: object) -> str:
