@@ -73,7 +73,8 @@ class Examples:
         for key, count in Counter(keys).items():
             if count > 1 and count * _MOST_PREAMBLES >= len(keys):
                 item = self.items[keys.index(key)]
-                a, b = (render([*_policy(item), user(text)], item.tools) for text in "a1")
+                # Two requests that differ at once share just the preamble.
+                a, b = (render([*_policy(item), user(text)], item.tools) for text in ("a", "1"))
                 found.append(a[: shared_length(a, b)][:-2])  # less the tokens that open a user's turn
         return [preamble for preamble in found if len(preamble) > 1]
 
@@ -87,7 +88,7 @@ class Examples:
         student = dataclasses.replace(self.student, view=stored("original")) if is_clean else self.student
         return {
             "student": student.prompt(item).tolist(),
-            "teacher": self.teacher.prompt(item).tolist(),
+            "teacher": self.teacher.prompt(item).tolist() if self.recipe.needs_teacher else [],
             "gold": self.student.renderer.reply(item.gold.reply).tolist(),
         }
 

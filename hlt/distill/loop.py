@@ -91,15 +91,15 @@ def train(run: TrainingRun) -> Progress:
                 )
             last = step == recipe.steps
             validates = run.validation_items and (last or step % (recipe.validate_every or math.inf) == 0)
-            cut = _validate(run, state, progress) if validates else None
-            if cut:
+            update = _validate(run, state, progress) if validates else None
+            if update:
                 record["validation"] = progress.validation[-1]
             elif progress.best_score is None:
                 progress.best_step = step
             write(record)
             stops = any(hosts.gather([terminated.is_set()]))
             if last or stops or validates or step % recipe.checkpoint_every == 0:
-                notes = run.notes | {"progress": dataclasses.asdict(progress), "threshold": cut}
+                notes = run.notes | {"progress": dataclasses.asdict(progress), "threshold": update}
                 save(step, notes, **state._asdict())
             if stops:
                 raise Terminated(f"Stopped by SIGTERM, with step {step} saved. The same command resumes.")

@@ -26,8 +26,12 @@ class TeacherSettings:
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    tokens: str = setting("gold", "whose tokens are trained on", ("gold", "teacher", "student", "both"))
-    loss: str = setting("cross_entropy", "or a divergence from the teacher: forward_kl or reverse_kl")
+    tokens: str = setting(
+        "gold",
+        "whose completions are trained on; both is student and teacher",
+        ("gold", "teacher", "student", "both"),
+    )
+    loss: str = setting("cross_entropy", "cross_entropy, or a name in losses.DIVERGENCES, such as forward_kl")
     top_k: int = setting(0, "the KL covers both models' top k tokens and one tail bucket; 0 is exact")
     steps: int = setting(80, "updates of the weights", POSITIVE)
     batch_size: int = setting(16, "items in a step, over all devices", POSITIVE)
@@ -39,8 +43,12 @@ class Recipe:
     cpu_pass_tokens: int = setting(4096, "on a CPU, a pass with more tokens is split again; 0 for no limit")
     rollouts: int = setting(4, "samples of the student for each item", POSITIVE)
     temperature: float = setting(1.0, "of those samples")
-    cut_below: float = setting(1e-4, "a sample ends where the teacher finds it less likely than this", SHARE)
-    gold_weight: float = setting(1.0, "of the gold action, against all of an item's samples; 0 leaves it out")
+    cut_below: float = setting(
+        1e-4, "a sample counts up to a token that the teacher finds less likely", SHARE
+    )
+    gold_weight: float = setting(
+        1.0, "of the gold, against an item's samples; at 0 the teacher sets the first token"
+    )
     max_new_tokens: int = setting(128, "of a sample", POSITIVE)
     learning_rate: float = setting(5e-4, "at its peak", POSITIVE)
     warmup: float = setting(0.1, "share of the steps; cosine decay to a tenth follows", SHARE)

@@ -5,6 +5,8 @@ opd         the student's samples     KL to the teacher, and cross-entropy on th
 offpolicy   the teacher's greedy      KL to the teacher
 seqkd       the teacher's greedy      cross-entropy
 sft         the gold                  cross-entropy
+
+`opd` is on-policy distillation. With `train.tokens=both`, the teacher's greedy output joins its samples.
 """
 
 import contextlib
@@ -52,7 +54,7 @@ class Stopwatch:
         self.seconds[phase] += time.perf_counter() - start
 
 
-def distill(
+def one_pass(
     student: Student,
     teacher: Teacher | None,
     batch: Batch,
@@ -60,11 +62,11 @@ def distill(
     vocabulary: Vocabulary,
     timed: Stopwatch,
 ) -> tuple[Sums, Completions]:
-    """Samples from the student, scores the samples with the teacher, and takes the loss and its gradient.
+    """Gets the completions, has the teacher score them if the loss needs that, and takes the gradient.
 
     The student sees the polluted prompt x, and the teacher a reliable one, x*. Over the completions y,
 
-        L = sum_y sum_t  soft_t * KL(teacher(. | x*, y_<t), student(. | x, y_<t))
+        L = sum_y sum_t  soft_t * divergence(teacher(. | x*, y_<t), student(. | x, y_<t))
                        - hard_t * log student(y_t | x, y_<t)
 
     `weigh` sets the weights soft and hard, and the optimizer divides L by their sum.
@@ -100,14 +102,15 @@ def batch_gradients(
     vocabulary: Vocabulary,
     timed: Stopwatch,
 ) -> tuple[Sums, list[Tokens]]:
-    """`distill` over a step's examples, in one pass or several. Gives the sums and every sample."""
+    """`one_pass` over a step's examples, in one pass or several. Gives the sums and every sample."""
     student = student.replace(trainable=student.tuning.working_copy(student.base, student.trainable))
-    total, all_samples = None, []
-    for batch in _passes(examples, recipe, student.base.compute.mesh):
-        sums, samples = distill(student, teacher, batch, recipe, vocabulary, timed)
-        total = sums = sums if total is None else accumulate(total, sums)
-        all_samples += [tokens for row in samples for own in row for tokens in own]
-    return sums, all_samples
+    first, *others = _passes(examples, recipe, student.base.compute.mesh)
+    total, samples = one_pass(student, teacher, first, recipe, vocabulary, timed)
+    for batch in others:
+        sums, more = one_pass(student, teacher, batch, recipe, vocabulary, timed)
+        total, samples = accumulate(total, sums), [*samples, *more]
+        del sums  # Under full fine-tuning it is as large as the model.
+    return total, [tokens for row in samples for own in row for tokens in own]
 
 
 def _sample(

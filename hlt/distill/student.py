@@ -30,7 +30,7 @@ class Sums(NamedTuple):
 
 
 class Pullback(struct.PyTreeNode):
-    """A backward pass, without the student's own arrays, of which a compiled program would return copies."""
+    """A backward pass. It points to the student's own arrays, since a compiled program would copy them out."""
 
     arrays: list[jax.Array | None]
     origins: tuple[int | None, ...] = struct.field(pytree_node=False)  # indices into the student's leaves

@@ -73,7 +73,8 @@ def weigh(
         return [hard(tokens) for tokens in samples]
     if not recipe.adds_gold:
         return [soft(tokens) for tokens in samples]
-    # The gold alone teaches the first token, and samples that decide otherwise are left out.
+    # A small teacher is often wrong about whether to call, so the gold alone teaches the first token. Samples that
+    # decide otherwise are left out: the teacher could only show how to go on with a mistake.
     agreeing = [tokens for tokens in samples if (tokens[0] == call_token) == (example.gold[0] == call_token)]
     return [
         *(soft(tokens, start=1) for tokens in agreeing),
@@ -81,12 +82,12 @@ def weigh(
     ]
 
 
-def cut_unlikely(completion: Weighted, log_probs: np.ndarray, threshold: float) -> Weighted:
-    """Ends the KL at the first token whose probability under the teacher is below `threshold`.
+def cut_unlikely(completion: Weighted, log_probs: np.ndarray, floor: float) -> Weighted:
+    """Ends the KL at the first token whose probability under the teacher is below `floor`.
 
     After such a token, say half of an ID that the teacher never saw, the teacher can only guess.
     """
-    likely_so_far = np.cumprod([True, *~(np.exp(log_probs) < threshold)])
+    likely_so_far = np.cumprod([True, *~(np.exp(log_probs) < floor)])
     return completion._replace(soft=completion.soft * likely_so_far)
 
 

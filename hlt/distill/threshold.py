@@ -19,33 +19,37 @@ from hlt.model.tuning import Threshold
 _SHIFTS = np.linspace(-8, 8, 161)  # in logits
 _BLUR = 1.0  # logits. On few items the scores are a staircase, whose highest step is mostly luck.
 _FEWEST = 10  # calls, and replies, that a shift is chosen on
-# Points of BTA that a lost point of clean calls costs. With no limit, the last such point could cost every reply.
+# In points of BTA, for each lost point of clean calls. A ban could give up every reply to win back one call.
 _CLEAN_CALL_PRICE = 2.0
 _LATER_TOKENS = 8  # of each gold, at which the update is fitted to do nothing
 _PENALTY = 0.05  # on the fit, as a share of the activations' mean squared length
 
 
 def choose_shift(items: Sequence[Item], ratings: Mapping[str, Sequence[Rating]], clean_calls: float) -> float:
-    """The shift with the best Polluted BTA that keeps the share of right clean calls at `clean_calls`."""
+    """The shift with the best Polluted BTA, less a price on right clean calls that fall short of `clean_calls`."""
     is_call = np.array([bool(item.gold.calls) for item in items])
     if min(is_call.sum(), (~is_call).sum()) < _FEWEST:
         return 0.0
 
-    def accuracies(view: str) -> tuple[np.ndarray, np.ndarray]:
-        """Of calls and of replies, each [shifts]."""
+    def after_shifts(view: str) -> tuple[np.ndarray, np.ndarray]:
+        """The call token's lead [shifts, items], and whether each call is right once it is opened [items]."""
         lead, follows = np.array([(rating.call_lead, rating.follows) for rating in ratings[view]]).T
-        opens = expit((lead + _SHIFTS[:, None]) / _BLUR)
-        return (opens * follows)[:, is_call].mean(1), (1 - opens)[:, ~is_call].mean(1)
+        return lead + _SHIFTS[:, None], follows
 
-    lost = np.maximum(clean_calls - accuracies("original")[0], 0)
-    worth = np.mean(accuracies("polluted"), axis=0) - _CLEAN_CALL_PRICE * lost
+    lead, follows = after_shifts("polluted")
+    opens = expit(lead / _BLUR)
+    bta = ((opens * follows)[:, is_call].mean(1) + (1 - opens)[:, ~is_call].mean(1)) / 2
+    lead, follows = after_shifts("original")
+    clean = ((lead > 0) * follows)[:, is_call].mean(1)
+    worth = bta - _CLEAN_CALL_PRICE * np.maximum(clean_calls - clean, 0)
     return float(_SHIFTS[worth.argmax()].round(1))
 
 
 def as_weights(model: Model, ratings: Sequence[Rating], call_token: int, shift: float) -> Threshold:
     """The update that adds `shift` to the call token's log-odds at the start of a turn, and nothing later on."""
     starts = np.stack([rating.neurons[0] for rating in ratings])
-    later = [rating.neurons[:0:-1][:: 1 + len(rating.neurons) // _LATER_TOKENS] for rating in ratings]
+    # Counted back from the end, where a second call could follow.
+    later = [each.neurons[: 0 : -1 - len(each.neurons) // _LATER_TOKENS] for each in ratings]
     neurons = np.concatenate([starts, *later]).astype(np.float32)
     is_start = np.arange(len(neurons)) < len(starts)
     detector = Ridge(_PENALTY * (neurons**2).sum(1).mean(), fit_intercept=False).fit(neurons, is_start).coef_

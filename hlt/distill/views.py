@@ -37,7 +37,8 @@ TEACHER_VIEWS: dict[str, View] = {
 
 def quotes_note(text: str) -> bool:
     """Whether an output repeats the wording of a note, which a student never sees."""
-    return any(words.lower() in text.lower() for words in (_CALL_NOTE, _REPLY_NOTE, *_WHY_NO_CALL.values()))
+    wording = (f"({_CALL_NOTE}", _REPLY_NOTE, *_WHY_NO_CALL.values())
+    return any(words in text for words in wording) or text.startswith(_CALL_NOTE)
 
 
 def _note(gold: Gold) -> str:
