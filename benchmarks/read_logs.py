@@ -1,4 +1,4 @@
-"""Times the log reader as a conversation grows, and measures its memory as a log of requests grows.
+"""Measures the log reader's time and memory at a usual size and at ten times that.
 
 python -m benchmarks.read_logs
 """
@@ -7,12 +7,14 @@ import json
 import tempfile
 import time
 import tracemalloc
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from hlt.chat.messages import Call, Message, assistant, number_calls, result, tool, user
+from hlt.chat.messages import Call, Message, assistant, calls_of, number_calls, result, tool, user
 from hlt.logs import read_conversations
+
+Json = dict[str, Any]
 
 TOOLS = [
     tool("find_order", "Look up an order.", {"type": "object", "properties": {"id": {"type": "string"}}})
@@ -27,32 +29,62 @@ def conversation(name: int, length: int) -> list[Message]:
     return number_calls(messages)
 
 
-def read(records: Iterable[dict[str, Any]], trace: bool = False) -> tuple[int, float]:
-    """How many conversations the records give, and the CPU seconds or, with `trace`, the peak MiB."""
+def requests(size: int) -> Iterable[Json]:
+    """Short conversations, with one record a request."""
+    for messages in (conversation(name, 8) for name in range(size // 4)):
+        for end in range(1, 8, 2):
+            yield {"messages": messages[:end], "response": messages[end], "tools": TOOLS}
+
+
+def one_conversation(size: int) -> Iterable[Json]:
+    yield {"messages": conversation(0, size), "tools": TOOLS}
+
+
+def chained_responses(size: int) -> Iterable[Json]:
+    """One conversation whose history stays with the provider, newest request first."""
+    for number in reversed(range(size)):
+        response = {"id": f"r{number}", "output": [assistant(f"It is {number}.")]}
+        previous = f"r{number - 1}" if number else None
+        yield {"input": "And now?", "previous_response_id": previous, "response": response, "tools": TOOLS}
+
+
+def claude_code_session(size: int) -> Iterable[Json]:
+    for number, message in enumerate(conversation(0, size)):
+        block: Json = {
+            "type": "tool_result" if message["role"] == "tool" else "text",
+            "text": message["content"],
+        }
+        for call in calls_of(message):
+            block = {"type": "tool_use", "name": call.name, "input": call.arguments}
+        role = "assistant" if message["role"] == "assistant" else "user"
+        yield {
+            "type": role,
+            "uuid": number + 1,
+            "parentUuid": number or None,
+            "message": {"content": [block]},
+        }
+
+
+def measure(write: Callable[[int], Iterable[Json]], size: int) -> str:
+    """Memory is traced in a second reading, because tracing is slow."""
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "log.jsonl")
-        with path.open("w") as file:
-            file.writelines(json.dumps(record | {"tools": TOOLS}) + "\n" for record in records)
-        if trace:
-            tracemalloc.start()
+        Path(folder, "tools.json").write_text(json.dumps(TOOLS))
+        with Path(folder, "log.jsonl").open("w") as file:
+            file.writelines(json.dumps(record) + "\n" for record in write(size))
         start = time.process_time()
-        count = sum(1 for _ in read_conversations(str(path)))
-        cost = tracemalloc.get_traced_memory()[1] / 2**20 if trace else time.process_time() - start
+        count = sum(1 for _ in read_conversations(folder, strict=True))
+        seconds = time.process_time() - start
+        tracemalloc.start()
+        sum(1 for _ in read_conversations(folder))
+        peak = tracemalloc.get_traced_memory()[1] / 2**20
         tracemalloc.stop()
-        return count, cost
-
-
-def requests(count: int) -> Iterable[dict[str, Any]]:
-    for messages in (conversation(name, 8) for name in range(count)):
-        yield from ({"messages": messages[:end], "response": messages[end]} for end in range(1, 8, 2))
+    return (
+        f"{write.__name__}, {size}: {count} conversations, {seconds:.2f} s, {peak:.1f} MiB of Python objects"
+    )
 
 
 if __name__ == "__main__":
-    read([{"messages": conversation(0, 4)}])  # This imports the layouts.
-    for length in (5_000, 20_000, 80_000):
-        print(f"{length} messages: {read([{'messages': conversation(0, length)}])[1]:.2f} s")
-    for count in (500, 2_000):
-        (merged, seconds), (_, peak) = read(requests(count)), read(requests(count), trace=True)
-        print(
-            f"{4 * count} requests, {merged} conversations: {seconds:.2f} s, {peak:.1f} MiB of Python objects"
-        )
+    measure(claude_code_session, 4)  # This imports the layouts.
+    for write in (requests, one_conversation, chained_responses, claude_code_session):
+        for size in (1_000, 10_000):
+            print(measure(write, size))

@@ -19,6 +19,7 @@ def merge_requests(entries: Iterable[Run | FailedCall], shelf: Shelf) -> list[in
     finished: list[int] = []
     requests: dict[tuple[int, str | int], int] = {}  # The keys, by digest and by what tells copies apart.
     continued: set[int] = set()
+    transcripts: set[int] = set()  # Such a record stands for the last request, whose reply it holds too.
     notes = _Notes()
     for key, entry in enumerate(entries):
         if isinstance(entry, FailedCall):
@@ -28,9 +29,11 @@ def merge_requests(entries: Iterable[Run | FailedCall], shelf: Shelf) -> list[in
         shelf[key] = entry
         notes.take(entry, digests)
         continued.update(digest for digest in digests if digest != digests[-1] or not entry.is_request)
+        if not (entry.has_reply or entry.fault):
+            transcripts.add(digests[-1])
         if entry.is_request:
-            # One trace may show a request twice, and a malformed turn cuts all later ones to the same length.
-            copy = digests[-1], "" if entry.fault else entry.trace or key
+            # A session may show a request twice, and a malformed turn cuts all later ones to the same length.
+            copy = digests[-1], "" if entry.fault else _session(entry) or key
             if requests.setdefault(copy, key) != key and _fullness(entry) > _fullness(shelf[requests[copy]]):
                 requests[copy] = key
         else:
@@ -38,7 +41,11 @@ def merge_requests(entries: Iterable[Run | FailedCall], shelf: Shelf) -> list[in
     notes.failed.update(*(notes.results[call] for call in notes.failed_calls))
     begins = {}
     for key in finished + [key for (digest, _), key in requests.items() if digest not in continued]:
-        shelf[key], begins[key] = notes.completed(shelf[key])
+        run = shelf[key]
+        if not (run.has_reply and _digests(run)[-1] in transcripts):
+            completed, begins[key] = notes.completed(run)
+            if completed != run:
+                shelf[key] = completed
     return sorted(begins, key=lambda key: (begins[key], key))
 
 
@@ -99,6 +106,7 @@ def _session(run: Run) -> str:
     return next(iter(run.sessions), run.trace)
 
 
-def _fullness(run: Run) -> tuple[bool, bool, str]:
+def _fullness(run: Run) -> tuple[bool, bool, bool, str]:
     """Ranks the copies of a request by their content, so that their order decides nothing."""
-    return run.success is not None, run.tools is not None, repr((run.success, run.tools, run.messages))
+    content = repr((run.success, run.tools, run.messages))
+    return not run.has_reply, run.success is not None, run.tools is not None, content

@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from etils import epath
 
@@ -15,7 +15,7 @@ from hlt.logs.files import LOG_KINDS, locate, logs_under, some_of
 from hlt.logs.layouts import HOLDS_TURNS, Json, Log, ask, is_turn
 from hlt.logs.merging import merge_requests
 from hlt.logs.records import Place, read_records
-from hlt.logs.runs import BadRecord, Entry, FailedCall, Piece, Run, read_runs
+from hlt.logs.runs import FailedCall, Piece, Run, as_piece, read_runs
 from hlt.logs.sessions import Pieces, Window, session_groups
 from hlt.logs.shelf import Shelf
 from hlt.logs.stand_ins import StandIns
@@ -103,27 +103,22 @@ def _find(source: str, tools: str) -> tuple[list[epath.Path], epath.Path | None]
 
 def _readable(paths: list[epath.Path], shelf: Shelf, faults: "_Faults") -> Iterator[Run | FailedCall]:
     pieces, fruitful = Pieces(shelf), set()
-
-    def entries() -> Iterator[Entry]:
-        for path in paths:
-            yield from _entries(path, shelf)
-        for record, place in pieces.joined():
-            yield from read_runs(record, place, Log(epath.Path(place.file), shelf))
-
-    for entry in entries():
-        if isinstance(entry, Run | Piece):
-            fruitful.add(entry.place.file)
-        if isinstance(entry, BadRecord):
-            faults.report(entry.place, entry.cause)
-        elif isinstance(entry, Piece):
-            pieces.add(entry)
-        else:
-            yield entry
+    for path in paths:
+        for entry in _entries(path, shelf, faults):
+            if not isinstance(entry, FailedCall):
+                fruitful.add(entry.place.file)
+            if isinstance(entry, Piece):
+                pieces.add(entry)
+            else:
+                yield entry
+    for record, place in pieces.joined():
+        entries = read_runs(record, place, Log(epath.Path(place.file), shelf), faults.report)
+        yield from (entry for entry in entries if not isinstance(entry, Piece))
     if fruitful and (fruitless := [path for path in paths if str(path) not in fruitful]):
         console.warn(f"Found no conversation in {some_of(fruitless)}.")
 
 
-def _entries(path: epath.Path, shelf: Shelf) -> Iterable[Entry]:
+def _entries(path: epath.Path, shelf: Shelf, faults: "_Faults") -> Iterator[Run | FailedCall | Piece]:
     name, stretch, layout = str(path), 0, ""
     claimed: dict[str, tuple[Place, list[Json]]] = {}  # The lines that each layout reads as a whole.
     for number, record in enumerate(read_records(path), 1):
@@ -135,15 +130,15 @@ def _entries(path: epath.Path, shelf: Shelf) -> Iterable[Entry]:
                 continue
         if is_turn(value):
             # Turns that name no session make one conversation for as long as they follow one another.
-            yield Piece.of_turn(value, place, f"{name}/{stretch}")
+            yield as_piece(value, place, f"{name}/{stretch}")
             continue
         stretch = number
         if record.fault:
-            yield BadRecord(place, record.fault)
+            faults.report(place, record.fault)
         else:
-            yield from read_runs(value, place, Log(path, shelf, record.around))
+            yield from read_runs(value, place, Log(path, shelf, record.around), faults.report)
     for layout, (place, lines) in claimed.items():
-        yield from read_runs({"lines_of": layout, "lines": lines}, place, Log(path, shelf))
+        yield from read_runs({"lines_of": layout, "lines": lines}, place, Log(path, shelf), faults.report)
 
 
 class _Faults:

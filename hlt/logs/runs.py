@@ -1,16 +1,14 @@
 """Finds the turns, the tools, the task and the verdict in one record, whichever program wrote it."""
 
-import contextlib
 import dataclasses
 import itertools
-import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from hlt.chat.messages import Call, Message, calls_of
 from hlt.chat.normalise import as_dict, decode, shown
-from hlt.logs.layouts import HIDDEN, Json, Log, ask, defined, find, is_turn, sessions_of
+from hlt.logs.layouts import HIDDEN, Json, Log, ask, decoded, defined, find, is_turn, sessions_of
 from hlt.logs.marks import success_of
 from hlt.logs.records import Place
 from hlt.logs.tools import Toolset, read_tools
@@ -38,6 +36,7 @@ class Run:
     trace: str = ""
     sessions: tuple[str, ...] = ()
     is_request: bool = False  # Whether another record may go on from it.
+    has_reply: bool = False  # Whether it ends with a logged response.
     fault: str = ""  # Why the turns after these were left out.
 
     @property
@@ -62,33 +61,19 @@ class Piece:
     """A record that holds only the next turns of its session."""
 
     place: Place
-    session: str
     record: Json
-    time: float = 0  # Pieces without one stay in the order of the log.
-
-    @classmethod
-    def of_turn(cls, turn: Json, place: Place, unnamed: str) -> "Piece":
-        return cls(place, _session(turn) or unnamed, {"messages": [turn]})
 
 
-@dataclasses.dataclass(frozen=True)
-class BadRecord:
-    place: Place
-    cause: str
-
-
-Entry = Run | FailedCall | Piece | BadRecord
-
-
-def read_runs(value: Any, place: Place, log: Log) -> Iterator[Entry]:
+def read_runs(
+    value: Any, place: Place, log: Log, report: Callable[[Place, str], None]
+) -> Iterator[Run | FailedCall | Piece]:
     """All that one record holds. A batch of spans holds many runs, of which a broken one costs no other."""
 
-    def read(value: Any, layouts: Sequence[Callable[..., Any]]) -> Iterator[Entry]:
+    def read(value: Any, layouts: Sequence[Callable[..., Any]]) -> Iterator[Run | FailedCall | Piece]:
         try:
             record = _unwrapped({"messages": value} if isinstance(value, list) else as_dict(value))
-            if session := record.get("piece_of"):
-                time = record["time"] if isinstance(record.get("time"), int | float) else 0
-                yield Piece(place, str(session), record | {"piece_of": None}, time)
+            if record.get("piece_of"):
+                yield Piece(place, record)
                 return
             for layout in layouts:
                 if (plainer := layout(record, log)) is not None:
@@ -98,14 +83,16 @@ def read_runs(value: Any, place: Place, log: Log) -> Iterator[Entry]:
             failed_call = record.get("failed_call_id")
             yield FailedCall(_trace(record), str(failed_call)) if failed_call else _run(record, place)
         except FAULTS as error:
-            yield BadRecord(place, cause_of(error))
+            report(place, cause_of(error))
 
-    is_table = (
-        isinstance(value, list) and all(map(is_turn, value)) and len(set(map(_session, value)) - {""}) > 1
-    )
-    if is_table:  # It lists the turns of many sessions.
-        return (Piece.of_turn(turn, place, str(place)) for turn in value)
+    is_listed = isinstance(value, list) and all(map(is_turn, value))
+    if is_listed and len(set(map(_session, value)) - {""}) > 1:  # It is a table of many sessions' turns.
+        return (as_piece(turn, place, str(place)) for turn in value)
     return read(value, defined("read_record"))
+
+
+def as_piece(turn: Json, place: Place, unnamed: str) -> Piece:
+    return Piece(place, {"piece_of": _session(turn) or unnamed, "messages": [turn]})
 
 
 def has_turns(record: Json) -> bool:
@@ -144,14 +131,6 @@ def as_turns(value: Any, role: str) -> list[Any]:
     turns = decoded(value)
     is_words = isinstance(value, str) and not (isinstance(turns, list) and any(map(is_turn, turns)))
     return [{"role": role, "content": value}] if is_words else turns
-
-
-def decoded(value: Any) -> Any:
-    """The object or array that JSON text spells. Anything else stays as it is."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with contextlib.suppress(ValueError):
-            return json.loads(value)
-    return value
 
 
 def _may_hold_turns(key: str, value: Any) -> bool:
@@ -201,6 +180,7 @@ def _run(record: Json, place: Place) -> Run:
         trace=_trace(record),
         sessions=sessions_of(record),
         is_request=bool(reply or (is_open and success is None)),
+        has_reply=bool(reply),
         fault=fault,
     )
 

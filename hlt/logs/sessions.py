@@ -26,24 +26,30 @@ class Pieces:
         self._open: dict[str, tuple[str, int]] = {}  # By session: its latest file and conversation.
 
     def add(self, piece: Piece) -> None:
-        file, number = self._open.get(piece.session, ("", -1))
+        session = str(piece.record["piece_of"])
+        file, number = self._open.get(session, ("", -1))
         # Files that were written apart may number their sessions alike.
         if not file or (file != piece.place.file and find(piece.record, "messages.0.role") == "system"):
             number = len(self._conversations)
             self._conversations.append([])
-        self._open[piece.session] = piece.place.file, number
+        self._open[session] = piece.place.file, number
         self._conversations[number].append(key := ("piece", next(self._keys)))
         self._shelf[key] = piece
 
     def joined(self) -> Iterator[tuple[Json, Place]]:
         """Each conversation as one record."""
         for keys in self._conversations:
-            pieces = sorted((self._shelf[key] for key in keys), key=lambda piece: piece.time)
+            pieces = sorted((self._shelf[key] for key in keys), key=_time)
             record = {
                 key: value for piece in pieces for key, value in piece.record.items() if value is not None
             }
             turns = [turn for piece in pieces for turn in piece.record.get("messages") or ()]
-            yield record | {"messages": turns}, pieces[0].place
+            yield record | {"messages": turns, "piece_of": None}, pieces[0].place
+
+
+def _time(piece: Piece) -> float:
+    """Pieces without one stay in the order of the log."""
+    return time if isinstance(time := piece.record.get("time"), int | float) else 0
 
 
 @dataclasses.dataclass(frozen=True)

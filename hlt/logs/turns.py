@@ -1,17 +1,15 @@
 """Turns of any layout as messages in normal form. Each turn is known by its own keys, so a log may mix them."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
 import json
-import math
 from collections.abc import Iterator
 from typing import Any
 
 from hlt.chat.messages import Message, calls_of
 from hlt.chat.normalise import BadMessage, as_dict, decode, normalise_indexed, shown, text_in
-from hlt.logs.layouts import HIDDEN, CallPart, Json, Part, ResultPart, Thought, ask, find
+from hlt.logs.layouts import HIDDEN, CallPart, Json, Part, ResultPart, Thought, ask, decoded, find
 from hlt.logs.marks import has_failed, is_masked
 from hlt.logs.records import MOST_LEVELS, TOO_DEEP, check_depth
 from hlt.logs.tools import Toolset, read_tools
@@ -161,34 +159,18 @@ def _continues(message: Json, made: list[Any]) -> bool:
 
 def _one_each(observation: Any, calls: int) -> list[Any]:
     """In ShareGPT, parallel calls share one observation, which lists their results."""
-    try:
-        results = json.loads(observation) if isinstance(observation, str) else observation
-    except (ValueError, RecursionError):
-        return [observation]
+    results = decoded(observation)
     return results if isinstance(results, list) and len(results) == calls else [observation]
 
 
 def _check(message: Message) -> None:
     """Arguments and results are JSON inside text, so the record's own check has not seen them."""
-    for call in message.get("tool_calls", ()):
-        _check_depth(call["function"]["arguments"])
-        _FINITE.decode(call["function"]["arguments"])
-    if message["role"] == "tool":
-        _check_depth(message["content"])
-
-
-def _check_depth(text: str) -> None:
-    if text.count("[") + text.count("{") > MOST_LEVELS:
-        try:
-            with contextlib.suppress(json.JSONDecodeError):
-                check_depth(json.loads(text))
-        except RecursionError:
-            raise ValueError(TOO_DEEP) from None
-
-
-def _finite(number: str) -> None:
-    if not math.isfinite(float(number)):
-        raise ValueError("an argument of its call is not a finite number")
-
-
-_FINITE = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+    try:
+        for call in calls_of(message):
+            check_depth(call.arguments)
+            json.dumps(call.arguments, allow_nan=False)
+        text = message["content"]
+        if message["role"] == "tool" and text.count("[") + text.count("{") > MOST_LEVELS:
+            check_depth(decoded(text))
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None

@@ -99,6 +99,12 @@ def test_which_copy_of_a_request_stays_does_not_depend_on_order(read):
         assert (found.tools, found.success) == (EXPECTED[0][1], False)
 
 
+@pytest.mark.parametrize("fields", [{}, {"model": "m"}, {"session_id": "s"}])
+def test_a_finished_conversation_absorbs_all_its_requests(read, fields):
+    log = [record | fields for record in (CLEAN[0], *withdrawing(CLEAN[0]))]
+    assert content(read(log)) == content(read(log[::-1])) == EXPECTED[:1]
+
+
 SPOKEN = [turn for turn in MESSAGES if turn["role"] != "tool" and turn["content"]]
 CALLS = [{"name": "find_rental", "input": {}}]
 

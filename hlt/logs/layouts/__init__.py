@@ -19,9 +19,11 @@ sorted by. When the log ends, the pieces' `messages` are joined, and for any oth
 A turn may have `logged_at`, the index under which findings name it, and `offered_tools`, those of its own request.
 """
 
+import contextlib
 import dataclasses
 import functools
 import importlib
+import json
 import pkgutil
 import re
 from typing import Any
@@ -101,6 +103,14 @@ def find(value: Any, *paths: str) -> Any:
         if found is not None:
             return found
     return None
+
+
+def decoded(value: Any) -> Any:
+    """The object or array that JSON text spells. Anything else stays as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(ValueError):
+            return json.loads(value)
+    return value
 
 
 def sessions_of(record: Json) -> tuple[str, ...]:

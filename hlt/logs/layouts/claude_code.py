@@ -28,7 +28,9 @@ def claim_line(line: Json) -> str | None:
     keys = line.keys()
     is_printed = keys >= {"type", "uuid", "session_id"} and keys & {"subtype", "parent_tool_use_id"}
     is_note = _NOTES.fullmatch(str(line.get("type"))) and keys & {"leafUuid", "messageId", "sessionId"}
-    return __name__ if is_printed or is_note or keys >= {"type", "parentUuid"} else None
+    describes_subagent = "agentType" in keys and keys <= {"agentType", "description", "toolUseId"}
+    is_own = is_printed or is_note or describes_subagent or keys >= {"type", "parentUuid"}
+    return __name__ if is_own else None
 
 
 def read_record(record: Json, log: Log) -> list[Json] | None:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from hlt.logs.layouts import Json, Log, find, sessions_of
-from hlt.logs.runs import as_turns, decoded, has_turns
+from hlt.logs.layouts import Json, Log, decoded, find, sessions_of
+from hlt.logs.runs import as_turns, has_turns
 
 LISTED_UNDER = ("traces", "observations")
 

@@ -11,8 +11,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from hlt.chat.normalise import decode
-from hlt.logs.layouts import NOTHING, CallPart, Json, Log, Part, ResultPart, Thought, find, sessions_of
-from hlt.logs.runs import as_turns, decoded, has_turns
+from hlt.logs.layouts import (
+    NOTHING,
+    CallPart,
+    Json,
+    Log,
+    Part,
+    ResultPart,
+    Thought,
+    decoded,
+    find,
+    sessions_of,
+)
+from hlt.logs.runs import as_turns, has_turns
 
 _NESTING = re.compile(
     r"(?:resource|scope|instrumentation_?library)_?(?:spans|logs)|spans|log_?records|batches", re.I
