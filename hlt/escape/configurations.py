@@ -9,7 +9,7 @@ from typing import Any
 from scipy.cluster.hierarchy import DisjointSet
 
 from hlt.chat import json_schema
-from hlt.chat.messages import Call, Function, Message, Tool, calls_of, to_json, tool
+from hlt.chat.messages import Call, Function, FunctionCall, Message, Tool, calls_of, to_json, tool
 from hlt.escape import names
 from hlt.escape.queries import Query
 from hlt.policy.protocol import Request
@@ -94,7 +94,7 @@ def rename(query: Query, tools: Mapping[str, str], arguments: Mapping[str, Mappi
             parameters["required"] = list(keys(name, dict.fromkeys(parameters["required"])))
         return tool(tools.get(name, name), prose(old["description"]), parameters)
 
-    def call(old: Call) -> dict[str, str]:
+    def call(old: Call) -> FunctionCall:
         return {"name": tools.get(old.name, old.name), "arguments": to_json(keys(old.name, old.arguments))}
 
     def message(old: Message) -> Message:
