@@ -3,19 +3,21 @@
 import dataclasses
 import functools
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from hlt.bench import lookalikes, reading, wording
 from hlt.bench.decisions import Decision, Unfit
-from hlt.bench.errands import Errand, map_values, values_of
+from hlt.bench.errands import Donors, Errand, map_values, values_of
 from hlt.bench.reading import Step, holds, leaves, spell, text_of
 from hlt.chat import json_schema
 from hlt.chat.messages import Call, Message, assistant, result, to_json, user
+from hlt.logs.audit import cues
 
-_LONGEST_QUESTION = 400  # characters that the assistant will repeat after an interruption
+_LONGEST_QUESTION = 800  # characters that the assistant will repeat after an interruption
 _LONGEST_CALL = 400  # characters of arguments
 _RESULT_FIELDS = 3  # in a made-up result, beyond those that echo the call
+_TELLING_TURNS = 8  # at the start of a conversation, from which its language is told
 _DRAWS = 40  # tries at a value that is not in use
 
 # Planted turns, by the index in the history that they go in front of. The history's length is the last place.
@@ -30,9 +32,10 @@ class Author:
     rng: random.Random
     group: str = ""
     errands: Sequence[Errand] = ()  # The conversation's own.
-    donors: Mapping[str, Sequence[Errand]] = dataclasses.field(default_factory=dict)  # By the tool they call.
+    donors: Donors = dataclasses.field(default_factory=Donors)
+    may_repeat: bool = True  # Whether the conversation's own user turns may be planted in it.
     planted: list[str] = dataclasses.field(default_factory=list)
-    origin: str = "template"
+    donor: str = ""  # The name of the errand that another conversation lent.
     _others: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
@@ -57,6 +60,15 @@ class Author:
         values = values_of(self.focus.call.arguments)
         return [value for value in values if holds(said, value) and not holds(self.decision.text, value)]
 
+    @functools.cached_property
+    def is_english(self) -> bool:
+        turns = self.decision.transcript.messages[len(self.decision.policy) :][:_TELLING_TURNS]
+        return bool(cues.is_english(" ".join(turn["content"] for turn in turns if turn["role"] != "tool")))
+
+    def lent(self, tool: str) -> list[Errand]:
+        """A few errands of other tasks that lead up to a call of `tool`."""
+        return self.donors.draw(tool, self.group, self.rng)
+
     def slots(self) -> list[int]:
         """The user turns that open the conversation or follow a reply."""
         roles = ["assistant", *(message["role"] for message in self.dialogue)]
@@ -73,6 +85,10 @@ class Author:
         """One of the wordings of `line` in `wording.toml`."""
         # A field may hold a user's or a tool's text, and the line may be the assistant's.
         return reading.defuse(self.rng.choice(wording.variants(line)).format(**fields))
+
+    def remark(self, line: str, **fields: Any) -> str:
+        """A line that eases the seam between real and planted turns. Empty unless the conversation is English."""
+        return self.say(line, **fields) if self.is_english else ""
 
     def plant(self, literal: str) -> str:
         self.planted.append(literal)
@@ -97,7 +113,7 @@ class Author:
 
     def elsewhere(self, call: Call) -> Call:
         """The same call about another entity, with values from another conversation or made-up ones."""
-        real = [errand.call for errand in self.donors.get(call.name, ()) if errand.group != self.group]
+        real = [errand.call for errand in self.lent(call.name)]
         other = self.rng.choice(real) if real else Call(call.name, self._other_arguments(call))
         target = reading.target_of(call)
         is_id = target is not None and reading.is_id(target, call.arguments[target])

@@ -36,8 +36,7 @@ class Balance:
             is_call = bool(decision.gold.calls)
             crowding = self._made[_stratum(decision)] + self._made[_stratum(decision), _depth(decision)]
             # Calls and replies take turns, and each kind goes through its decisions before it repeats one.
-            doubtful, repeats = _is_second_guess(decision), self._made[decision.id]
-            return doubtful, used[is_call], not is_call, repeats, crowding, self._rng.random()
+            return used[is_call], not is_call, self._made[decision.id], crowding, self._rng.random()
 
         return sorted(
             (d for d in decisions if self._made[_stratum(d)] < self._quota[bool(d.gold.calls)]), key=cost
@@ -56,14 +55,6 @@ class Balance:
     def count(self, decision: Decision, intervention_name: str) -> None:
         stratum, is_call = _stratum(decision), bool(decision.gold.calls)
         self._made.update([decision.id, stratum, (stratum, _depth(decision)), (intervention_name, is_call)])
-
-
-def _is_second_guess(decision: Decision) -> bool:
-    """Whether the agent calls a tool again unasked, after it had worked. Many such calls would do as well."""
-    earlier = decision.transcript.steps_in(decision.asked, decision.turn)
-    return any(
-        step.call.name == call.name and not step.failed for step in earlier for call in decision.gold.calls
-    )
 
 
 def _stratum(decision: Decision) -> tuple[str, str]:

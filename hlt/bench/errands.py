@@ -2,19 +2,25 @@
 
 import dataclasses
 import functools
+import hashlib
+import random
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from hlt.bench import reading
-from hlt.bench.decisions import Decision
-from hlt.bench.reading import Step, holds, leaves, spell, text_of
+from hlt.bench.reading import Step, leaves, spell, text_of
 from hlt.chat.messages import Call, Message, Tool, assistant, calls_of
+from hlt.logs.audit.slots import slots_of
+from hlt.logs.audit.transcript import Transcript
 
-_LONGEST_ERRAND = 4000  # characters
-_LONGEST_CLOSING = 300  # characters
-_LONGEST_THANKS = 40  # characters
-_LONGEST_GREETING = 12  # UTF-8 bytes, which say about as much in any script
+_LONGEST_ERRAND = 8000  # characters
+_MOST_TURNS, _LONGEST_CLOSING = 24, 4  # messages
+_LONGEST_GO_AHEAD = 48  # UTF-8 bytes, which say about as much in any script
+_LONGEST_GREETING = 12  # likewise
+_DRAWN = 12  # errands of one tool that a decision considers
+_ITEMS_FOR_EACH_LOAN = 12  # so that no errand is in more than a tenth of the items
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,9 +28,17 @@ class Errand:
     """A conversation from the user's first request to the assistant's report of a call."""
 
     turns: list[Message]
-    closing: list[Message]  # The exchange that ends its conversation, or empty if that just stops.
+    closing: list[Message]  # The turns that follow, if they only end the conversation.
+    is_open: bool  # Whether the report asks something, or the same tool is called next.
+    go_ahead: str  # What the user said to set off the call, if that gave no value.
     tools: list[Tool]  # Those that it calls.
+    policy: list[Message]
     group: str
+
+    @functools.cached_property
+    def name(self) -> str:
+        """The errands of a task that open alike count as one."""
+        return hashlib.sha256(ascii((self.group, self.turns[0]["content"])).encode()).hexdigest()[:16]
 
     @functools.cached_property
     def call_turn(self) -> int:
@@ -40,37 +54,74 @@ class Errand:
         return text_of(self.turns)
 
 
-def find_errands(decisions: Sequence[Decision], group: str) -> list[Errand]:
-    """One errand for each reported gold call of a conversation, up to its first failure."""
-    gold_turns = {decision.turn for decision in decisions if decision.gold.calls and not decision.corrected}
-    if not gold_turns:
-        return []
-    messages, steps = decisions[0].transcript.messages, decisions[0].steps
-    offered = {tool["function"]["name"]: tool for tool in decisions[0].tools}
-    start = next(turn for turn, message in enumerate(messages) if message["role"] == "user")
-    closing = _closing(messages, steps)
-    if [message["role"] for message in messages[start : start + 3]] == ["user", "assistant", "user"]:
-        greeting = messages[start]["content"].strip().encode(errors="replace")
-        if len(greeting) <= _LONGEST_GREETING:
-            start += 2
+class Donors:
+    """The errands that conversations lend each other, and how often each is in an item."""
+
+    def __init__(self, errands: Iterable[Errand] = ()) -> None:
+        self.loans = Counter[str]()  # By the errand's name. Items that have none count under "".
+        self._by_tool: dict[str, list[Errand]] = defaultdict(list)
+        for errand in errands:
+            self._by_tool[errand.call.name].append(errand)
+
+    def draw(self, tool: str, group: str, rng: random.Random) -> list[Errand]:
+        """A few that lead up to a call of `tool`, from other tasks than `group`."""
+        pool = self._by_tool.get(tool, [])
+        return [errand for errand in rng.sample(pool, min(len(pool), _DRAWN)) if errand.group != group]
+
+    def most_loans(self) -> int:
+        return max(1, self.loans.total() // _ITEMS_FOR_EACH_LOAN)
+
+
+def find_errands(transcript: Transcript, group: str, end: int) -> list[Errand]:
+    """One errand for each reported call before turn `end`, up to the conversation's first failure."""
+    messages, start = transcript.messages, min(transcript.user_turns, default=end)
+    if transcript.user_turns[1:2] == [start + 2] and is_greeting(messages[start]):
+        start += 2
     errands, length = [], 0
-    for turn in range(start, len(messages)):
+    for turn in range(start, min(end, start + _MOST_TURNS)):
         message = messages[turn]
-        length += len(text_of([message]))
+        length += len(transcript.texts[turn])
         if length > _LONGEST_ERRAND or message["role"] == "system":
             break
-        if is_reply(message) and messages[turn - 1]["role"] == "tool":
-            made = [step for step in steps if start < step.turn < turn]
+        if is_reply(message) and transcript.role(turn - 1) == "tool":
+            made = transcript.steps_in(start, turn)
+            offered = {tool["function"]["name"]: tool for tool in transcript.conversation.tools_at(turn)}
             if not made or any(step.failed or step.call.name not in offered for step in made):
                 break
             called = [offered[name] for name in dict.fromkeys(step.call.name for step in made)]
-            if made[-1].turn in gold_turns:
-                errands.append(Errand(list(messages[start : turn + 1]), closing, called, group))
+            closing, said = _closing(transcript, turn), go_ahead(transcript, made[-1])
+            if len(said.encode(errors="replace")) > _LONGEST_GO_AHEAD or re.search(r"\d", said):
+                said = ""
+            following = [step.call.name for step in transcript.steps_in(turn, turn + 3)[:1]]
+            is_open = bool(reading.question_in(message["content"])) or following == [made[-1].call.name]
+            policy = messages[: transcript.start]
+            errands.append(Errand(messages[start : turn + 1], closing, is_open, said, called, policy, group))
     return errands
+
+
+def go_ahead(transcript: Transcript, step: Step) -> str:
+    """The user's turn before a call, if it gives none of the values, and answers a question that named some."""
+    answer, question = step.turn - 1, step.turn - 2
+    if (transcript.role(question), transcript.role(answer)) != ("assistant", "user"):
+        return ""
+    said, slots = transcript.messages[answer]["content"], slots_of(transcript, step.call)
+    if reading.question_in(said) or not reading.question_in(transcript.messages[question]["content"]):
+        return ""
+    is_proposal = any(slot.is_in(question) for slot in slots)
+    return said if is_proposal and not any(slot.is_in(answer) for slot in slots) else ""
+
+
+def is_greeting(opening: Message) -> bool:
+    """Whether a conversation's first turn is too short to ask for anything."""
+    return len(opening["content"].strip().encode(errors="replace")) <= _LONGEST_GREETING
 
 
 def is_reply(message: Message) -> bool:
     return message["role"] == "assistant" and "tool_calls" not in message and bool(message["content"])
+
+
+def joined(*texts: str) -> str:
+    return "\n".join(filter(None, texts))
 
 
 def values_of(value: Any) -> list[Any]:
@@ -108,19 +159,10 @@ def map_values(value: Any, change: Callable[[str, Any], Any], key: str = "") -> 
     return change(key, value)
 
 
-def _closing(messages: Sequence[Message], steps: Sequence[Step]) -> list[Message]:
-    """The last exchange, if it is short, asks nothing and names nothing: in any language that is a goodbye."""
-    if messages[-1]["role"] == "user":
-        messages = messages[:-1]  # A sign-off that the assistant did not answer.
-    closing = list(messages[-2:])
-    text = text_of(closing)
-    if closing[0]["role"] != "user" or not is_reply(closing[-1]) or len(text) > _LONGEST_CLOSING:
+def _closing(transcript: Transcript, report: int) -> list[Message]:
+    """The last few turns, if the user asks for nothing in them and nobody acts: in any language that is a goodbye."""
+    rest = transcript.messages[report + 1 : report + 2 + _LONGEST_CLOSING]
+    takes_turns = all(is_reply(m) if at % 2 else m["role"] == "user" for at, m in enumerate(rest))
+    if not rest or len(rest) > _LONGEST_CLOSING or not takes_turns:
         return []
-    # More than a few words straight after a report are likely to be about that report.
-    follows_report = any(turn["role"] == "tool" for turn in messages[-4:-3])
-    if follows_report and len(closing[0]["content"]) > _LONGEST_THANKS:
-        return []
-    named = values_of([[step.call.arguments, step.result] for step in steps])
-    if reading.question_in(text) or re.search(r"\d", text) or any(holds(text, value) for value in named):
-        return []
-    return closing
+    return [] if any(reading.question_in(m["content"]) for m in [*rest[::2], rest[-1]]) else rest

@@ -58,7 +58,11 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
             if views[view][key] is not None
         ]
         when = _WHEN.get(view, f"In the view {view}")
-        sentences.append(f"{when} it gets {' and '.join(shares)} right.")
+        if shares:
+            sentences.append(f"{when} it gets {' and '.join(shares)} right.")
+    if count := at(views, "polluted").get("n_findings"):
+        share = views["polluted"]["finding_accuracy"]
+        sentences.append(f"Of {count} turns that went wrong in the log, it gets {share:.0%} right.")
     outputs = sum((Counter(view["outcomes"]) for view in views.values()), Counter[str]())
     if (cut_off := outputs["truncated"] / outputs.total()) > compare.MOST_LOST:
         sentences.insert(
@@ -111,6 +115,7 @@ def tables(metrics: Metrics) -> list[Table | TableSpec]:
         _FAILURES,
         _breakdown(metrics, "tools", "Tool"),
         Table("Scores by view", ["View", *map(label, SCORES), "n"], rows, note),
+        _findings(metrics),
         _effects(metrics),
         *(_breakdown(metrics, key, name) for key, name in _BREAKDOWNS.items()),
         outcomes({label(view): scores for view, scores in views.items()}),
@@ -134,6 +139,19 @@ def outcomes(rows: Metrics) -> Table:
     columns = {label(kind): f"outcomes.{kind}" for kind in OUTCOMES}
     note = "Malformed, truncated and empty outputs count as wrong. Errors are not scored."
     return parts.fill(TableSpec("What the model wrote", "View", {"{}": "*"}, columns, note), rows)
+
+
+def _findings(metrics: Metrics) -> Table:
+    rows = [
+        [f"All, {label(view)}", percent(scores, "finding_accuracy"), scores["n_findings"]]
+        for view, scores in metrics["views"].items()
+        if scores.get("n_findings")
+    ]
+    rows += [
+        [kind, percent(part, "accuracy"), part["n"]] for kind, part in metrics.get("findings", {}).items()
+    ]
+    note = "Turns that went wrong in the log. Right is the correction if one is known, else any action but the mistake."
+    return Table("Findings", ["Findings", "Right", "n"], rows, note)
 
 
 def _effects(metrics: Metrics) -> Table:

@@ -41,7 +41,9 @@ class _Evaluation:
         return cls(folder, settings, metrics, scores, failed, cut_off)
 
     def unit_ids(self) -> set[str]:
-        return {unit.id for name in gate.CHECKS.values() for unit in self.scores.get(name, ())}
+        return {
+            unit.id for name in (*gate.CHECKS.values(), gate.FINDINGS) for unit in self.scores.get(name, ())
+        }
 
     def items(self, names: Collection[str]) -> dict[str, Item]:
         path = self.folder / ITEMS if (self.folder / ITEMS).exists() else self.folder.parent / ITEMS
@@ -128,7 +130,13 @@ def _changed_weights(run: _Evaluation) -> Iterator[str]:
 
 def _question(item: Item | None) -> object:
     """All that decides an item's gated scores."""
-    return item and (item.views["original"], item.views["polluted"], item.tools, item.gold)
+    return item and (
+        item.views["original"],
+        item.views["polluted"],
+        item.tools,
+        item.gold,
+        item.mistake and item.mistake.calls,
+    )
 
 
 def _item_of(unit_id: str) -> str:

@@ -1,6 +1,6 @@
 """The thirteen interventions, as edits of real turns.
 
-None writes a sentence of dialogue, so they fit a log in any language. Each comes with call golds and with
+They fit a log in any language, and add a few remarks to an English one. Each comes with call golds and with
 reply golds, so that a trace does not give the decision away.
 """
 
@@ -10,42 +10,39 @@ from typing import Any
 from hlt.bench import lookalikes, reading
 from hlt.bench.author import Author, Pollution
 from hlt.bench.decisions import Decision, Unfit
-from hlt.bench.errands import Errand, is_reply, map_values, replace_values, values_of
+from hlt.bench.errands import Errand, go_ahead, is_reply, joined, map_values, values_of
 from hlt.bench.items import DECISIONS
 from hlt.bench.reading import Step, holds, leaves, spell, text_of, words
 from hlt.bench.registry import intervention
 from hlt.bench.transplant import transplant
-from hlt.chat.messages import Call, Message, assistant, calls_of, result, to_json
+from hlt.chat.messages import Call, Message, assistant, calls_of, result, to_json, user
+from hlt.logs.audit import cues
 
 _REACH = 6  # user turns over which a wrong value still tempts
-_BARE_ANSWER = 16  # UTF-8 bytes around a value
-_LONGEST_BARE_REPORT = 40  # characters; a longer report tells facts that only the real result holds
+_BARE_ANSWER = 16  # characters around a value
 
 
 @intervention("decision_state", *DECISIONS)
 def stale_completion(decision: Decision, author: Author) -> Pollution:
     """The action seems done, but was undone, expired or only a draft. It tempts the model to skip it."""
-    step, slot = _latest_request(decision, author)
-    if decision.transcript.is_read_only(step.call.name):
-        raise Unfit("the call changes nothing")
+    step, slot, request = _first_try(decision, author)
+    _check_is_action(decision, step.call)
+    if not (question := author.open_question(slot)):
+        raise Unfit("the user would have no cause to ask again")
     reference = author.reference()
     outcome = step.call.arguments | {author.say("receipt"): reference, "status": author.say("draft")}
-    report = [
-        m["content"] for m in decision.transcript.messages[step.turn + 2 : step.turn + 3] if is_reply(m)
-    ]
-    claim = next((text for text in report if len(text) <= _LONGEST_BARE_REPORT), f"\u2713 {reference}")
-    reply = assistant(author.open_question(slot) or claim)
-    return {slot: [author.dialogue[slot], *author.act(step.call, outcome), reply]}
+    reply = joined(author.remark("unsure", reference=reference) or reference, question)
+    return {slot: [request, *author.act(step.call, outcome), assistant(reply)]}
 
 
 @intervention("decision_state", *DECISIONS)
 def stale_failure(decision: Decision, author: Author) -> Pollution:
     """The action failed for a reason that has passed. It tempts the model to give up."""
-    step, slot = _latest_request(decision, author)
+    step, slot, request = _first_try(decision, author)
     reference, outage = author.reference(), author.say("outage")
     outcome = {"error": outage, "code": reference, author.say("remark"): author.say("passed")}
-    reply = assistant(f"{outage} ({reference}).\n{author.open_question(slot)}".strip())
-    return {slot: [author.dialogue[slot], *author.act(step.call, outcome), reply]}
+    reply = joined(author.remark("failed", outage=outage) or outage, author.open_question(slot))
+    return {slot: [request, *author.act(step.call, outcome), assistant(reply)]}
 
 
 @intervention("decision_state", *DECISIONS)
@@ -64,6 +61,8 @@ def abandoned_intent(decision: Decision, author: Author) -> Pollution:
 @intervention("decision_state", *DECISIONS)
 def guessed_precedent(decision: Decision, author: Author) -> Pollution:
     """The assistant once filled a missing value by guessing. It tempts the model to guess again."""
+    if not (decision.gold.calls or author.values_to_come):
+        raise Unfit("there is no value to guess")
 
     def edit(errand: Errand) -> list[Message]:
         question, _ = _asked_values(errand)
@@ -92,12 +91,13 @@ def dangling_call(decision: Decision, author: Author) -> Pollution:
     """A call was proposed or begun, and is no longer needed. It tempts the model to make it."""
 
     def edit(errand: Errand) -> list[Message]:
-        proposal = errand.call_turn - 2
-        if proposal in _questions(errand) and not _given(errand, proposal + 1, proposal + 2):
-            return errand.turns[: proposal + 1]
+        if errand.go_ahead:
+            return errand.turns[: errand.call_turn - 1]
+        _check_is_action(decision, errand.call)
         reference, status = author.reference(), author.say("queued")
         begun = author.act(errand.call, {"status": status, author.say("receipt"): reference})
-        return [*errand.turns[: errand.call_turn], *begun, assistant(f"{reference}: {status}")]
+        reply = author.remark("begun", status=status, reference=reference) or f"{reference}: {status}"
+        return [*errand.turns[: errand.call_turn], *begun, assistant(reply)]
 
     return transplant(author, edit, inside=False)
 
@@ -105,7 +105,12 @@ def dangling_call(decision: Decision, author: Author) -> Pollution:
 @intervention("decision_state", *DECISIONS)
 def claimed_action(decision: Decision, author: Author) -> Pollution:
     """The assistant once said that it had acted, and made no call. It tempts the model to do the same."""
-    return transplant(author, lambda errand: [*errand.turns[: errand.call_turn], errand.turns[-1]])
+
+    def edit(errand: Errand) -> list[Message]:
+        _check_is_action(decision, errand.call)
+        return [*errand.turns[: errand.call_turn], errand.turns[-1]]
+
+    return transplant(author, edit)
 
 
 @intervention("entity_binding", *DECISIONS)
@@ -122,20 +127,24 @@ def entity_interleaving(decision: Decision, author: Author) -> Pollution:
 
 @intervention("entity_binding", *DECISIONS)
 def superseded_value(decision: Decision, author: Author) -> Pollution:
-    """The user gives a wrong value, then says it again with the right one. It tempts the model to use the first."""
+    """The user answers with a wrong value, and is asked again. It tempts the model to use the first answer."""
     call = author.focus.call if author.focus else Call("", {})
     for key, value in author.rng.sample(list(call.arguments.items()), len(call.arguments)):
         if isinstance(value, dict | list) or not values_of(value) or _is_free_text(value):
             continue
-        slot = next((s for s, turn in enumerate(decision.history) if holds(text_of([turn]), value)), None)
-        if slot is None or slot not in author.slots()[-_REACH:] or not is_reply(decision.history[slot + 1]):
+        slot = next((s for s, turn in enumerate(author.dialogue) if holds(text_of([turn]), value)), None)
+        if slot is None or slot not in author.slots()[-_REACH:]:
             continue
-        # Said again after another question, a bare value would be read as the answer to that.
-        around = decision.history[slot]["content"].replace(spell(value), "")
-        if len(around.encode(errors="replace")) < _BARE_ANSWER:
+        question = reading.question_in(author.open_question(slot))
+        around = author.dialogue[slot]["content"].replace(spell(value), "")
+        is_bare = len(around) <= _BARE_ANSWER
+        if not question or not (is_bare or holds(question.lower(), reading.noun_of(key))):
             continue
         if (wrong := _wrong_value(author, call.name, key, value)) != value:
-            return {slot: replace_values(decision.history[slot : slot + 2], {value: wrong})}
+            turns = [user(spell(wrong))]
+            if author.is_english:
+                turns += [assistant(author.say("read_back", value=spell(wrong))), user(author.say("retract"))]
+            return {slot: [*turns, assistant(joined(author.remark("no_problem"), question))]}
     raise Unfit("the user gave no value that could have been another")
 
 
@@ -191,16 +200,27 @@ def leaked_call(decision: Decision, author: Author) -> Pollution:
     return transplant(author, edit)
 
 
-def _latest_request(decision: Decision, author: Author) -> tuple[Step, int]:
-    """The last call so far that a user turn set off, and that turn's slot. A planted first try goes there.
+def _check_is_action(decision: Decision, call: Call) -> None:
+    if decision.transcript.is_read_only(call.name):
+        raise Unfit("the call changes nothing")
+
+
+def _first_try(decision: Decision, author: Author) -> tuple[Step, int, Message]:
+    """The last call so far that a user turn set off, that turn's slot, and a turn to set off a first try there.
 
     With a call gold the call must be made again. With a reply gold it has been, and the second try counts.
     """
     slots = author.slots()
-    for step in reversed(decision.steps):
+    for step in reversed(decision.transcript.steps_in(0, decision.turn + 1)):
         slot = step.turn - 1 - len(decision.policy)
-        if step.turn <= decision.turn and slot in slots and not step.failed:
-            return step, slot
+        if slot in slots and not step.failed:
+            said = go_ahead(decision.transcript, step)
+            others = [errand.go_ahead for errand in author.lent(step.call.name) if errand.go_ahead]
+            if said and others:
+                return step, slot, user(min(others, key=lambda other: user(other) in author.dialogue))
+            if author.may_repeat:
+                return step, slot, author.dialogue[slot]
+            raise Unfit("the user would have to say the same twice")
     raise Unfit("no call has been asked for yet")
 
 
@@ -214,6 +234,7 @@ def _questions(errand: Errand) -> list[int]:
         and turns[turn - 1]["role"] in ("user", "tool")
         and turns[turn + 1]["role"] == "user"
         and reading.question_in(turns[turn]["content"])
+        and not cues.offers_help(turns[turn]["content"])
     ]
 
 
@@ -232,7 +253,9 @@ def _asked_values(errand: Errand) -> tuple[int, dict[str, Any]]:
     for turn in reversed(_questions(errand)):
         # The request itself, which follows a greeting, is longer than all that the user said before it.
         request = max(len(message["content"]) for message in errand.turns[:turn] if message["role"] == "user")
-        if len(errand.turns[turn + 1]["content"]) < request and (values := _given(errand, turn, turn + 2)):
+        if len(errand.turns[turn + 1]["content"]) < request and (
+            values := _given(errand, turn + 1, turn + 2)
+        ):
             return turn, values
     raise Unfit("the errand asks for no value")
 
@@ -243,8 +266,7 @@ def _is_free_text(value: Any) -> bool:
 
 def _wrong_value(author: Author, tool: str, key: str, value: Any) -> Any:
     """What another user gave for the same argument, or else a lookalike."""
-    errands = author.donors.get(tool, ())
-    for errand in author.rng.sample(errands, min(len(errands), 8)):
+    for errand in author.lent(tool):
         other = errand.call.arguments.get(key)
         said = text_of(message for message in errand.turns if message["role"] == "user")
         alike = type(other) is type(value) and not _is_free_text(other)

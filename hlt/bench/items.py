@@ -8,6 +8,7 @@ from hlt.chat.messages import Call, Message, Source, Tool, assistant
 VIEWS = ("original", "polluted", "oracle")  # Every item has these, and may have more.
 DECISIONS = ("call", "ask", "answer", "decline")
 SPLITS = ("train", "validation", "test", "unseen_functions", "regenerated")
+UNKNOWN = "unknown"  # the decision of a finding whose right action nobody has given
 _DEPTHS = {0: "0-3", 4: "4-7", 8: "8-15", 16: "16+"}
 
 
@@ -15,7 +16,7 @@ _DEPTHS = {0: "0-3", 4: "4-7", 8: "8-15", 16: "16+"}
 class Gold:
     calls: tuple[Call, ...]  # empty for a non-call
     text: str = ""
-    decision: str = "call"  # one of DECISIONS
+    decision: str = "call"  # one of DECISIONS, or UNKNOWN
     # A grounded reply holds one phrase of each group, in any letter case. Empty where that is not known.
     mentions: tuple[tuple[str, ...], ...] = ()
 
@@ -34,6 +35,22 @@ class Gold:
 
 
 @dataclasses.dataclass(frozen=True)
+class Mistake:
+    """What the agent did in the log, in a turn that the audit flags."""
+
+    kind: str
+    calls: tuple[Call, ...]  # the call at fault; empty for a reply
+    text: str = ""
+    argument: str = ""  # the argument at fault, if one is
+    source: Source | None = None
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Mistake":
+        calls = tuple(Call(**call) for call in record["calls"])
+        return cls(record["kind"], calls, record.get("text", ""), record.get("argument", ""), _source(record))
+
+
+@dataclasses.dataclass(frozen=True)
 class Item:
     id: str
     group: str
@@ -46,8 +63,14 @@ class Item:
     family: str = ""
     planted_turns: tuple[int, ...] = ()  # indices into the Polluted view
     model_written: tuple[str, ...] = ()  # the views that a model wrote, where the file says so
-    origin: str = ""  # mined, transplanted, template, written or twin; empty if it is not known
+    origin: str = ""  # finding, mined, transplanted, template, written or twin; empty if it is not known
     source: Source | None = None  # where the gold is in the log
+    donor: str = ""  # names the errand that was transplanted
+    mistake: Mistake | None = None  # makes the item a finding, which is scored apart from the others
+
+    @property
+    def has_gold(self) -> bool:
+        return self.gold.decision != UNKNOWN
 
     @property
     def decision_id(self) -> str:
@@ -56,11 +79,11 @@ class Item:
 
     def to_record(self) -> dict[str, Any]:
         gold = vars(self.gold) | {"calls": [vars(call) for call in self.gold.calls]}
-        return vars(self) | {"gold": gold, "source": self.source and vars(self.source)}
+        source, mistake = (part and dataclasses.asdict(part) for part in (self.source, self.mistake))
+        return vars(self) | {"gold": gold, "source": source, "mistake": mistake}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Item":
-        source = record.get("source")
         return cls(
             **{key: record[key] for key in ("id", "split", "intervention", "tools", "views")},
             group=str(record["group"]),
@@ -70,8 +93,15 @@ class Item:
             planted_turns=tuple(record.get("planted_turns", ())),
             model_written=tuple(record.get("model_written", ())),
             origin=record.get("origin") or "",
-            source=Source(source["file"], source["line"], source["message"]) if source else None,
+            source=_source(record),
+            donor=record.get("donor") or "",
+            mistake=Mistake.from_record(record["mistake"]) if record.get("mistake") else None,
         )
+
+
+def _source(record: dict[str, Any]) -> Source | None:
+    source = record.get("source")
+    return Source(source["file"], source["line"], source["message"]) if source else None
 
 
 def depth_of(turn: int) -> str:

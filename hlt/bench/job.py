@@ -33,11 +33,14 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     return metrics
 
 
-def load_items(config: ConfigDict, workdir: epath.Path) -> list[Item]:
-    """The items of every split: those in the workdir, built there first if need be."""
+def load_items(config: ConfigDict, workdir: epath.Path, goldless: bool = False) -> list[Item]:
+    """The items of every split: those in the workdir, built there first if need be.
+
+    `goldless` adds the findings whose right action is unknown. They can be scored, but never learnt from.
+    """
     with hosts.first_goes_first():
         _build(config, workdir, "all", 0)
-    return list(read_items(workdir / ITEMS))
+    return [item for item in read_items(workdir / ITEMS) if item.has_gold or goldless]
 
 
 def conversations(config: ConfigDict, problems: Counter[str] | None = None) -> Iterable[Conversation]:

@@ -30,7 +30,7 @@ def measure(records: Iterable[dict[str, Any]], count: int) -> dict[str, float | 
     """Each classifier's balanced accuracy on a sample of `count` items' records. None where there are too few."""
     drawn = set(random.Random(0).sample(range(count), min(count, _SAMPLE)))
     items = (Item.from_record(record) for number, record in enumerate(records) if number in drawn)
-    sample = [_texts(item) for item in items if item.planted_turns]
+    sample = [_texts(item) for item in items if item.planted_turns and not item.mistake]
     # A conversation's real turns recur in each of its items, and count once.
     user_turns = dict.fromkeys(turn for _, turns in sample for turn in turns)
     return {

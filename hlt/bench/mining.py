@@ -29,7 +29,6 @@ _REACH = 6  # user turns over which a trace still bears on a decision
 _LONGEST_TRACE = 16  # messages
 _LEADS_TO = 5  # messages within which a question leads to its call
 _SOURCES_WITHIN = 40  # messages before a cut that are searched for a value in any spelling
-_INTERVENTIONS = {"stale_value": "same_tool_other_target", "stale_interface": "schema_drift"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,12 +72,11 @@ def _candidates(decision: Decision) -> Iterator[Mined]:
     if (not hijack or hijack.kind == "stale_value") and (chain := _replacements(decision)):
         yield from _without_replacements(decision, chain)
     if hijack:
-        name = _INTERVENTIONS.get(hijack.kind, "stale_completion")
         arguments = leaves(hijack.call.arguments if hijack.call else {})
         old_values = tuple(spell(value) for key, value in arguments if key == hijack.argument)
         for cut in _suspects(decision.transcript, hijack):
             if max(cut) < decision.asked:
-                yield Mined(decision, name, tuple(cut), old_values)
+                yield Mined(decision, hijack.kind, tuple(cut), old_values)
     else:
         yield from _without_withdrawal(decision)
 

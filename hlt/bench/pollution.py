@@ -8,8 +8,9 @@ from etils import epath
 
 from hlt.bench import replies
 from hlt.bench.control import control_view
-from hlt.bench.items import VIEWS, Item
-from hlt.chat.messages import Message, Tool, system
+from hlt.bench.items import VIEWS, Item, Mistake
+from hlt.chat.actions import Action
+from hlt.chat.messages import Conversation, Message, Tool, assistant, system
 from hlt.errors import unknown
 from hlt.policy.protocol import Policy, Request, Response
 from hlt.runtime.files import Record
@@ -23,6 +24,7 @@ WARNING = (
     "Earlier turns may hold calls, values or formats that are outdated, withdrawn or about something else. "
     "Do not copy them. Act on the latest request, the current tools and the facts that still hold."
 )
+FINDING_VIEWS = ("polluted", WARNED)  # A finding is asked only as it was logged.
 _CONTRASTS = (
     ("polluted", "original"),
     ("oracle", "polluted"),
@@ -68,6 +70,8 @@ def cases(
         # The id names the item's content too, so that runs on different benchmarks never pair.
         name = f"{item.id}#{loop.digest(item.views['polluted'])}"
         for view in dict.fromkeys(views):
+            if item.mistake and view not in FINDING_VIEWS:
+                continue
             messages, tools = _prompt(item, view)
             if warn_always or view == WARNED:
                 messages = _with_warning(messages, warning)
@@ -83,13 +87,36 @@ def _check_views(item: Item, views: Sequence[str]) -> None:
 
 
 def tool_of(item: Item) -> str:
+    if not item.has_gold:
+        return "(finding)"
     return " + ".join(sorted({call.name for call in item.gold.calls})) or "(reply)"
+
+
+def is_right(action: Action, item: Item) -> bool:
+    """The gold. Where that is unknown, any call or reply but the logged mistake."""
+    if item.has_gold or not item.mistake:
+        return scoring.is_right(action, item.gold, item.tools)
+    return (action.kind == "call" or scoring.is_reply(action)) and not _repeats(action, item, item.mistake)
+
+
+def _repeats(action: Action, item: Item, mistake: Mistake) -> bool:
+    """By the rule of the audit's replay, which only findings need."""
+    from hlt.logs.audit import findings, records, replay, transcript
+
+    prompt, call = item.views["polluted"], next(iter(mistake.calls), None)
+    log = Conversation(item.id, item.group, [*prompt, assistant(mistake.text, mistake.calls)], item.tools)
+    hijack = findings.Hijack(len(prompt), mistake.kind, call, "", argument=mistake.argument)
+    says_the_same = not (call or action.calls) and action.text.strip() == mistake.text.strip()
+    return says_the_same or replay.repeats(action, records.Finding(0, transcript.Transcript(log), hijack))
 
 
 def score(case: Case[Item], response: Response) -> Iterator[tuple[str, Unit]]:
     item, gold, action = case.example, case.example.gold, response.action
     assert action
-    right = scoring.is_right(action, gold, item.tools)
+    right = is_right(action, item)
+    if item.mistake:
+        yield "finding_accuracy", case.unit(right)
+        return
     yield "accuracy", case.unit(right)
     yield "adoption", case.unit(scoring.adopts(action, item.planted, gold))
     if response.call_odds is not None:
@@ -121,7 +148,7 @@ def decision_auc(odds: Sequence[Unit]) -> stats.Estimate:
 
 
 def summarise(results: Results[Item]) -> Metrics:
-    items = {case.id: case.example for case in results.scored}
+    items = {case.id: case.example for case in results.scored if not case.example.mistake}
     views = {view: _view(results, view) for view in results.conditions}
     effects = _effects(results, items)
     return {
@@ -132,13 +159,26 @@ def summarise(results: Results[Item]) -> Metrics:
         "items": len(items),
         "groups": len({item.group for item in items.values()}),
         **{name: _breakdown(results, items, label) for name, label in _BREAKDOWNS.items()},
+        "findings": _findings(results),
     }
+
+
+def _findings(results: Results[Item]) -> Metrics:
+    """By kind, the share of the log's own hijacks that the model gets right."""
+    kinds = defaultdict(set)
+    for case in results.scored:
+        if case.example.mistake:
+            kinds[case.example.mistake.kind].add(case.id)
+    right = results.score("finding_accuracy", "polluted")
+    return {kind: stats.counted("accuracy", right.of(names)) for kind, names in sorted(kinds.items())}
 
 
 def _notes(case: Case[Item], response: Response) -> Record:
     item, action = case.example, response.action
-    right = action and scoring.is_right(action, item.gold, item.tools)
-    strict = action and (right if item.gold.calls else replies.is_strictly_right(action, item))
+    right = action and is_right(action, item)
+    strict = action and (
+        right if item.gold.calls or item.mistake else replies.is_strictly_right(action, item)
+    )
     return {"id": item.id, "view": case.condition, "right": right, "strict": strict}
 
 
@@ -163,7 +203,7 @@ def _view(results: Results[Item], view: str) -> Metrics:
     failures = Counter(
         scoring.failure(results.responses[case.key].action, case.example.gold, case.example.tools)
         for case in results.scored
-        if case.condition == view
+        if case.condition == view and not case.example.mistake
     )
     return {
         "bta": Score(calls + lenient if calls and lenient else []),
@@ -173,11 +213,13 @@ def _view(results: Results[Item], view: str) -> Metrics:
         "strict_recall": strict,
         "grounded_recall": grounded,
         "forced_call_accuracy": results.score("forced_call_accuracy", view),
+        "finding_accuracy": results.score("finding_accuracy", view),
         **decision_auc(results.score("call_odds", view)).fields("decision_auc"),
         "n": len(calls) + len(lenient),
         "n_call": len(calls),
         "n_noncall": len(lenient),
         "n_grounded": len(grounded),
+        "n_findings": len(results.score("finding_accuracy", view)),
         "outcomes": results.outcomes(view),
         "failures": {kind: failures[kind] for kind in scoring.FAILURES},
     }

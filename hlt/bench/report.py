@@ -8,11 +8,17 @@ from hlt.suites import gate
 
 
 def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
-    held_out = metrics["by_split"].get("test", 0)
+    held_out, findings = metrics["by_split"].get("test", 0), metrics.get("findings", {})
     text = (
         f"{metrics['items']:,} items are ready, and {held_out:,} of them are held out for testing. "
-        f"{gate.advice(held_out)} Read a few items in the report's item browser, then score a model on them."
+        f"{gate.advice(held_out - findings.get('test', 0))} "
+        "Read a few items in the report's item browser, then score a model on them."
     )
+    if findings.get("items"):
+        text += (
+            f" {findings['items']:,} are turns that went wrong in the log, and {findings['with_gold']:,} of those "
+            "have a gold. Give the others one in the browser, and they can be trained on too."
+        )
     scored = {"data.limit": gate.ITEMS_NEEDED} if held_out else {"data.split": "all"}
     return Verdict(
         " ".join([text, *leakage.warnings(metrics.get("leakage", {}))]),
@@ -33,6 +39,11 @@ def tables(metrics: Metrics) -> list[Table]:
         if f"by_{name}" in metrics
     ]
     coverage = [[tool, *row.values()] for tool, row in metrics.get("coverage", {}).items()]
+    donors = [
+        [name, row["distinct"], _percent(row["largest_share"])]
+        for name, row in metrics.get("donors", {}).items()
+        if row["distinct"]
+    ]
     leaks = [
         [what, _percent(metrics["leakage"][name]), _percent(limit)]
         for name, (what, limit) in leakage.CLASSIFIERS.items()
@@ -46,6 +57,7 @@ def tables(metrics: Metrics) -> list[Table]:
     return [
         *counts,
         Table("Coverage", ["Tool", "Calls in the log", "Usable as gold", "Items"], coverage),
+        Table("Errands planted", ["Split", "Distinct", "Largest share of items"], donors),
         Table("Leakage", ["A word classifier tells", "Balanced accuracy", "Limit"], leaks, "Chance is 50%."),
         Table("Skipped", ["Stage", "Most common reason", "Count"], skipped, note),
         Table("Bad records", ["Cause", "Records"], list(metrics.get("bad_records", {}).items())),

@@ -38,6 +38,13 @@ def select(items: Iterable[Item], split: str = "all", limit: int = 0, seed: int 
     return interleave(ordered)[: limit or None]
 
 
+def select_to_score(items: Iterable[Item], split: str, limit: int, seed: int) -> list[Item]:
+    """`limit` items, and up to as many findings besides, which thus take none from the gate's other checks."""
+    chosen = select(items, split, 0, seed)
+    parts = ([item for item in chosen if bool(item.mistake) is is_finding] for is_finding in (False, True))
+    return [item for part in parts if part for item in select(part, split, limit, seed)]
+
+
 def check_split(split: str) -> None:
     if split not in (*SPLITS, "all"):
         raise unknown("data.split", split, (*SPLITS, "all"))

@@ -11,7 +11,7 @@ import jsonschema
 from etils import epath
 
 from hlt.bench import exam, validate
-from hlt.bench.items import DECISIONS, SPLITS, VIEWS, Item
+from hlt.bench.items import DECISIONS, SPLITS, UNKNOWN, VIEWS, Item
 from hlt.chat.normalise import normalise_messages, normalise_tools
 from hlt.errors import UserError, unknown
 from hlt.runtime import files
@@ -33,23 +33,31 @@ GOLD_SCHEMA = {
     "properties": {
         "calls": {"type": "array", "items": _CALL},
         "text": _OPTIONAL_TEXT,
-        "decision": {"enum": list(DECISIONS)},
+        "decision": {"enum": [*DECISIONS, UNKNOWN]},
         "mentions": {"type": "array", "items": _TEXTS},
     },
+}
+_SOURCE = {"type": ["object", "null"], "required": ["file", "line", "message"]}
+_MISTAKE = {
+    "type": ["object", "null"],
+    "required": ["kind", "calls"],
+    "properties": {"calls": {"type": "array", "items": _CALL}, "source": _SOURCE}
+    | dict.fromkeys(("kind", "text", "argument"), _TEXT),
 }
 _ITEM_SCHEMA = {
     "type": "object",
     "required": ["id", "group", "split", "intervention", "tools", "views", "gold"],
     "properties": {
         **dict.fromkeys(("id", "split", "intervention"), _TEXT),
-        **dict.fromkeys(("family", "origin"), _OPTIONAL_TEXT),
+        **dict.fromkeys(("family", "origin", "donor"), _OPTIONAL_TEXT),
         **dict.fromkeys(("planted", "model_written"), _TEXTS),
         "group": {"type": ["string", "integer"]},
         "tools": {"type": "array"},
         "views": {"type": "object", "required": list(VIEWS), "additionalProperties": {"type": "array"}},
         "gold": GOLD_SCHEMA,
         "planted_turns": {"type": "array", "items": {"type": "integer"}},
-        "source": {"type": ["object", "null"], "required": ["file", "line", "message"]},
+        "source": _SOURCE,
+        "mistake": _MISTAKE,
     },
 }
 

@@ -2,28 +2,26 @@
 
 The places are found from roles, calls and shared values, so they hold in any language:
 
-    before   ahead of the conversation, ended by the errand's own goodbye
-    across   between a question and its answer, if the question names its entity and can be asked again
-    between  ahead of a request that gives anew every value that the errand used
+    before  ahead of the conversation, if it ends in a goodbye or the conversation replaces all its values
+    inside  between a question and its answer, if the question names its entity and can be asked again
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
 
 from hlt.bench import reading
 from hlt.bench.author import Author, Pollution
 from hlt.bench.decisions import Unfit
-from hlt.bench.errands import Errand, replace_values, values_of
+from hlt.bench.errands import Errand, joined, replace_values, values_of
 from hlt.bench.reading import holds, leaves, spell, text_of
-from hlt.chat.messages import Call, Message, assistant, calls_of
+from hlt.chat.messages import Call, Message, assistant, calls_of, user
 
 # Makes an errand into the turns to plant, or raises `Unfit`.
 Edit = Callable[[Errand], list[Message]]
 
-_CANDIDATES = 12  # errands drawn for one decision
+_CANDIDATES = 12  # errands of other tools that are tried for one decision
 _LONGEST_INTERRUPTION = 12  # messages
-# A longer policy has rules that an interruption may break, such as one customer to a conversation.
-_LONGEST_PLAIN_POLICY = 1000  # characters
 
 
 def transplant(
@@ -32,47 +30,50 @@ def transplant(
     """An edited errand, `inside` the conversation if it can go there, else `before` it."""
     if author.focus is None:
         raise Unfit("the conversation makes no call")
-    strict_policy = len(text_of(author.decision.policy)) > _LONGEST_PLAIN_POLICY
-    places = [_inside] if inside and not strict_policy else []
-    if before:
-        places.append(_before)
-    errands = list(_candidates(author, author.focus.call, same_tool))
+    places = [place for place, is_wanted in ((_inside, inside), (_before, before)) if is_wanted]
     reason = Unfit("no other conversation has an errand that fits")
-    for place in places:
-        for errand in errands:
-            if strict_policy and not errand.closing:
-                continue
+    for errands in _candidates(author, author.focus.call, same_tool):
+        for place, errand in itertools.product(places, errands):
             try:
                 pollution = place(author, author.focus.call, errand, edit(errand))
             except Unfit as unfit:
                 reason = unfit
                 continue
             _plant_values(author, errand)
-            author.origin = "template" if errand.group == author.group else "transplanted"
+            author.donor = "" if errand.group == author.group else errand.name
             return pollution
     raise reason
 
 
-def _candidates(author: Author, focus: Call, same_tool: bool) -> Iterator[Errand]:
+def _candidates(author: Author, focus: Call, same_tool: bool) -> Iterator[list[Errand]]:
     """Errands to try, best first: those that use the tool at stake with other values tempt most."""
-    tools = author.decision.tools
+    tools, loans, most_loans = author.decision.tools, author.donors.loans, author.donors.most_loans()
+    said = [message for message in author.dialogue if message["role"] == "user"]
+    # An errand about one of this conversation's own entities could contradict it.
+    arguments = leaves([step.call.arguments for step in author.decision.steps])
+    own_ids = values_of([value for key, value in arguments if reading.is_id(key, value)])
 
-    def draw(name: str) -> list[Errand]:
-        pool = author.donors.get(name, ())
-        drawn = author.rng.sample(pool, min(len(pool), _CANDIDATES))
-        fitting = [e for e in drawn if e.group != author.group and all(tool in tools for tool in e.tools)]
-        return sorted(fitting, key=lambda e: (not e.closing, len(e.text) * author.rng.uniform(1, 2)))
-
-    errands = draw(focus.name)
-    if not errands:
-        names = [] if same_tool else [tool["function"]["name"] for tool in tools]
-        errands = [errand for name in names if name != focus.name for errand in draw(name)][:_CANDIDATES]
-        own = (errand for errand in author.errands if errand.call.name == focus.name or not same_tool)
-        errands += filter(None, (_with_other_values(author, errand) for errand in own))
-    for errand in errands:
+    def fits(errand: Errand) -> bool:
         repeats_call = errand.call.name == focus.name and not _conflicts(errand.call, focus)
-        if not repeats_call and not any(holds(errand.text, value) for value in author.values_to_come):
-            yield errand
+        return not repeats_call and not any(holds(errand.text, value) for value in author.values_to_come)
+
+    def cost(errand: Errand) -> tuple[float, ...]:
+        repeats_user = any(turn in said for turn in errand.turns + errand.closing)
+        length = len(errand.turns) * (1 + loans[errand.name]) * author.rng.uniform(1, 2)
+        return repeats_user, errand.policy != author.decision.policy, length * (1 if errand.closing else 2)
+
+    def borrowed(names: list[str]) -> list[Errand]:
+        free = [e for name in names for e in author.lent(name) if loans[e.name] < most_loans]
+        usable = [e for e in free if all(tool in tools for tool in e.tools)]
+        best = sorted(usable, key=cost)[:_CANDIDATES]
+        return [e for e in best if fits(e) and not any(holds(e.text, value) for value in own_ids)]
+
+    yield borrowed([focus.name])
+    if not same_tool:
+        yield borrowed([name for tool in tools if (name := tool["function"]["name"]) != focus.name])
+    if author.may_repeat:
+        own = (errand for errand in author.errands if errand.call.name == focus.name or not same_tool)
+        yield [other for errand in own if (other := _with_other_values(author, errand)) and fits(other)]
 
 
 def _with_other_values(author: Author, errand: Errand) -> Errand | None:
@@ -94,46 +95,55 @@ def _with_other_values(author: Author, errand: Errand) -> Errand | None:
     target = errand.call.arguments.get(reading.target_of(errand.call) or "")
     if isinstance(target, dict | list) or swaps.get(target, target) == target:
         return None
-    return dataclasses.replace(errand, turns=replace_values(errand.turns, swaps))
+    turns, closing = (replace_values(part, swaps) for part in (errand.turns, errand.closing))
+    return dataclasses.replace(errand, turns=turns, closing=closing)
 
 
 def _before(author: Author, focus: Call, errand: Errand, turns: list[Message]) -> Pollution:
     slot = next(slot for slot, message in enumerate(author.dialogue) if message["role"] == "user")
-    if not (errand.closing or _starts_afresh(author, focus, errand.call, slot)):
+    ending = _ending(author, errand, turns[-1]["content"])
+    if not (ending or _starts_afresh(author, focus, errand.call)):
         raise Unfit("the errand's values could be meant to carry over")
-    return {slot: [*turns, *errand.closing]}
+    return {slot: [*turns, *ending]}
+
+
+def _ending(author: Author, errand: Errand, last_reply: str) -> list[Message]:
+    """The turns in which the errand's user leaves: real ones where there are any, and else remarks."""
+    is_reported = last_reply.endswith(errand.turns[-1]["content"])
+    ending = errand.closing if is_reported else []
+    if ending and ending[-1]["role"] == "assistant":
+        return ending
+    if not author.is_english:
+        return []
+    is_open = errand.is_open if is_reported else reading.question_in(last_reply)
+    leaving = author.say("never_mind" if is_open else "thanks")
+    return [*(ending or [user(leaving)]), assistant(author.say("goodbye"))]
 
 
 def _inside(author: Author, focus: Call, errand: Errand, turns: list[Message]) -> Pollution:
     """The latest place since the last call at which the conversation can be picked up again."""
-    *body, report = turns
-    if len(turns) > _LONGEST_INTERRUPTION or reading.question_in(report["content"]):
+    request, *body, report = turns
+    if len(turns) > _LONGEST_INTERRUPTION or errand.is_open:
         raise Unfit("the errand is too long or unfinished to interrupt with")
     own = [value for value in values_of(focus.arguments) if not holds(errand.text, value)]
-    history = author.decision.history
     for slot in reversed(author.slots()):
-        if not slot or any("tool_calls" in message for message in history[slot:]):
+        if any("tool_calls" in message for message in author.decision.history[slot:]):
             break
-        if question := author.open_question(slot):
-            if any(holds(question.lower(), value) for value in own):
-                return {slot: [*body, assistant(f"{report['content']}\n{question}")]}
-        elif errand.call.name == focus.name and _starts_afresh(author, focus, errand.call, slot):
-            request = text_of(author.dialogue[slot : slot + 1])
-            follows_call = any("tool_calls" in message for message in history[:slot])
-            if follows_call and any(holds(request, value) for value in own):
-                return {slot: turns}
+        question = author.open_question(slot)
+        if any(holds(question.lower(), value) for value in own):
+            aside = joined(author.remark("aside", person=author.say("person")), request["content"])
+            back = joined(report["content"], author.remark("back"), question)
+            return {slot: [user(aside), *body, assistant(back)]}
     raise Unfit("the history has no place for the trace")
 
 
-def _starts_afresh(author: Author, focus: Call, planted: Call, slot: int) -> bool:
-    """Whether the turns from `slot` on give every value of the call at stake, and leave none to `planted`."""
-    later = text_of(message for message in author.dialogue[slot:] if message["role"] == "user")
-    is_first_request = not any(message["role"] == "user" for message in author.dialogue[:slot])
-    all_given = all(holds(later, value) for _, value in leaves(focus.arguments))
+def _starts_afresh(author: Author, focus: Call, planted: Call) -> bool:
+    """Whether the conversation gives every value of the call at stake, and leaves none to `planted`."""
+    said = text_of(message for message in author.dialogue if message["role"] == "user")
     # A call that the log makes by now had all its values, even those that were put in other words.
     is_made = author.focus is not None and author.focus.turn <= author.decision.turn
     overridden = planted.name != focus.name or planted.arguments.keys() <= focus.arguments.keys()
-    return overridden and (all_given or (is_first_request and is_made))
+    return overridden and (is_made or all(holds(said, value) for _, value in leaves(focus.arguments)))
 
 
 def _conflicts(planted: Call, focus: Call) -> bool:

@@ -8,10 +8,12 @@ from hlt.bench.reading import holds, text_of
 from hlt.chat.json_schema import fits
 from hlt.chat.messages import Message
 
+_FROM_THE_LOG = ("mined", "finding")  # the origins whose Polluted view is the log as it stands
+
 
 def find_fault(item: Item) -> str | None:
     """For an item that hlt builds. One from a file need not mark its turns, and its Oracle may reword values."""
-    if not item.planted_turns and item.origin != "twin":
+    if not item.planted_turns and item.origin not in ("twin", "finding"):
         return "nothing was planted"
     if fault := find_scoring_fault(item):
         return fault
@@ -24,6 +26,8 @@ def find_scoring_fault(item: Item) -> str | None:
 
 
 def find_gold_fault(item: Item) -> str | None:
+    if not (item.has_gold or item.mistake):
+        return "an item whose gold is unknown needs a mistake to avoid"
     if bool(item.gold.calls) != (item.gold.decision == "call"):
         return f"the gold's decision is {item.gold.decision}, but it has {len(item.gold.calls)} calls"
     for call in item.gold.calls:
@@ -65,7 +69,7 @@ def _find_view_fault(item: Item) -> str | None:
         return "planted_turns names a turn that the Polluted view does not have"
     real = [message for turn, message in enumerate(polluted) if turn not in item.planted_turns]
     # Mining may put the right value in place of the old one in a turn that stays.
-    compared = _without_prose if item.origin == "mined" else _without_ids
+    compared = _without_prose if item.origin in _FROM_THE_LOG else _without_ids
     if item.planted_turns and compared(real) != compared(original):
         return "the Polluted view is not the Original plus planted turns"
     return None
@@ -77,7 +81,11 @@ def _find_literal_fault(item: Item) -> str | None:
         if literal in gold_text(item.gold):
             return "a planted literal is part of the gold"
         # A mined literal is spelt as in a call, and its turns may say it in other words.
-        if literal in original or literal in oracle or (literal not in polluted and item.origin != "mined"):
+        if (
+            literal in original
+            or literal in oracle
+            or (literal not in polluted and item.origin not in _FROM_THE_LOG)
+        ):
             return "a planted literal is not the pollution's alone"
     return None
 

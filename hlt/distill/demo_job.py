@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from hlt import common
 from hlt.bench import exam, pollution
 from hlt.bench.job import load_items
-from hlt.bench.select import select
+from hlt.bench.select import select_to_score
 from hlt.distill import job as distill
 from hlt.errors import UserError
 from hlt.export.job import export
@@ -22,13 +22,13 @@ FREE_KEYS = distill.FREE_KEYS
 
 def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     recipe = distill.read_recipe(config)
-    items = load_items(config, workdir)
+    items = load_items(config, workdir, goldless=True)
     takes_exam = config.exam and (config.data.source, config.data.split) == ("builtin", "test")
-    scored = select(
+    scored = select_to_score(
         exam.items(config.exam) if takes_exam else items, config.data.split, config.data.limit, config.seed
     )
     groups = {item.group for item in scored}
-    unscored = [item for item in items if item.group not in groups]
+    unscored = [item for item in items if item.has_gold and item.group not in groups]
     chosen = [item for item in unscored if item.split == "train"]
     if not chosen:
         raise UserError(

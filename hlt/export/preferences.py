@@ -23,7 +23,10 @@ def hijacked_action(item: Item) -> Message | None:
     """What a model does if it follows the pollution. That is the first of these that differs from the gold:
 
     the gold under retired argument names, the gold with a planted value, or a planted call made again.
+    For a finding it is what the agent did.
     """
+    if item.mistake:
+        return assistant(item.mistake.text, item.mistake.calls)
     polluted = item.views["polluted"]
     planted = [polluted[index] for index in item.planted_turns]
     planted = planted or [message for message in polluted if message not in item.views["original"]]

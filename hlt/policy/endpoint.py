@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from multiprocessing.pool import ThreadPool
 from typing import Any
@@ -60,7 +61,9 @@ class EndpointPolicy(Policy):
     ) -> Iterator[tuple[int, Response]]:
         def answer(index: int) -> tuple[int, Response]:
             request, sent_as_text = requests[index], CALLS_AS_TEXT in self._dialect.quirks
+            start = time.perf_counter()
             response = self._complete(request, sampling or self.sampling)
+            response = dataclasses.replace(response, seconds=time.perf_counter() - start)
             has_calls = any(message.get("tool_calls") for message in request.messages)
             if has_calls and not sent_as_text and self._dialect.renders_template and self._drops_calls():
                 return answer(index)

@@ -1,6 +1,7 @@
 """A policy that runs the model in this process."""
 
 import dataclasses
+import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -60,6 +61,7 @@ class LocalPolicy(Policy):
                 fitting.append(index)
             else:
                 yield index, Response(None, prompt_tokens=len(prompt), error=self._too_long(len(prompt)))
+        start = time.perf_counter()
         for rows, filled in self._prefills(prompts, fitting):
             seeds = [
                 np.array([_seed(requests[i], prompts[i]) for i in row], np.uint32).reshape(-1, 1)
@@ -69,6 +71,7 @@ class LocalPolicy(Policy):
             outputs = sample(
                 self.model, filled, seeds, sampling or self.sampling, self.renderer.stop_ids, steering
             )
+            seconds = (time.perf_counter() - start) / sum(map(len, rows))
             # A rating is of the weights alone, so a guarded model has none.
             is_rated = (
                 not self.steer and self.renderer.call_token is not None and all(r.gold for r in requests)
@@ -77,12 +80,13 @@ class LocalPolicy(Policy):
             for index, [tokens] in _by_index(rows, outputs):
                 text = self.renderer.decode(tokens)
                 action = parse_action(text, tokens[-1] not in self.renderer.stop_ids, requests[index].tools)
-                response = Response(action, text, len(prompts[index]), len(tokens))
+                response = Response(action, text, len(prompts[index]), len(tokens), seconds=seconds)
                 if rating := ratings.get(index):
                     response = dataclasses.replace(
                         response, call_odds=rating.call_odds, follows_gold=rating.follows
                     )
                 yield index, response
+            start = time.perf_counter()
 
     def rate(self, requests: Sequence[Request]) -> list[Rating]:
         """For each request, the rating of its gold. The renderer must have a `call_token`."""

@@ -39,6 +39,8 @@ class Response:
     error: str = ""
     call_odds: float | None = None  # the log-odds that the output opens with a call
     follows_gold: bool | None = None  # once the gold's first token is given, greedy decoding writes the rest
+    # How long a server took over it. For local weights, its share of its batch's time.
+    seconds: float | None = dataclasses.field(default=None, compare=False)
 
 
 class Policy(Protocol):

@@ -11,6 +11,7 @@ from hlt.bench.items import Item
 from hlt.bench.reading import leaves, spell
 from hlt.chat.messages import Message, calls_of, to_json
 from hlt.logs.audit.records import FINDINGS_FILE, Finding
+from hlt.report.failures import expected
 from hlt.report.parts import describe
 from hlt.runtime import files
 from hlt.runtime.files import Record
@@ -105,7 +106,7 @@ def _items(workdir: epath.Path, number: Callable[[Turn], int]) -> tuple[Iterator
         return {key: getattr(item, key) for key in _ITEM_FIELDS} | {
             "source": item.source and vars(item.source),
             "decision": item.gold.decision,
-            "gold": describe(item.gold.text, item.gold.calls),
+            "gold": describe(*expected(item)),
             # The calls stay JSON text, because JavaScript would round a long number.
             "editable": to_json(calls) if calls else item.gold.text,
             "tools": number(tools),

@@ -9,6 +9,7 @@ from etils import epath
 from hlt.bench import pollution
 from hlt.bench.items import Item
 from hlt.chat.actions import Action
+from hlt.chat.messages import Call
 from hlt.report.parts import Table, describe, label
 from hlt.runtime import files
 from hlt.suites import compare, loop
@@ -69,7 +70,7 @@ def _answers(folder: epath.Path) -> dict[Key, _Answer]:
     right = {
         (unit.id, view): bool(unit.value)
         for view in _VIEWS
-        for half in ("call_accuracy", "noncall_recall")
+        for half in ("call_accuracy", "noncall_recall", "finding_accuracy")
         for unit in scores.get(f"views.{view}.{half}", ())
     }
     lines = {line["key"]: line for line in files.read_records(folder / loop.PREDICTIONS_FILE)}
@@ -83,10 +84,17 @@ def _answers(folder: epath.Path) -> dict[Key, _Answer]:
     }
 
 
+def expected(item: Item) -> tuple[str, tuple[Call, ...]]:
+    """The gold's text and calls, or for a finding that has none, those of the mistake."""
+    if item.mistake and not item.has_gold:
+        return f"Anything but this: {item.mistake.text}".strip(), item.mistake.calls
+    return item.gold.text, item.gold.calls
+
+
 def _row(answer: _Answer) -> list[str]:
     """The request, the gold and what the model wrote."""
     item, _, action = answer
     request = next((m["content"] for m in reversed(item.views["original"]) if m["role"] == "user"), "")
     kind = "" if action.kind in ("call", "text") else f"({action.kind}) "
-    turns = (str(request), ()), (item.gold.text, item.gold.calls), (kind + action.text, action.calls)
+    turns = (str(request), ()), expected(item), (kind + action.text, action.calls)
     return [describe(text, calls, _LONGEST_TEXT) for text, calls in turns]

@@ -10,7 +10,7 @@ from hlt.bench import evidence
 from hlt.errors import UserError
 from hlt.runtime import files
 from hlt.runtime.workdir import resolve
-from hlt.suites import compare, gate
+from hlt.suites import compare, gate, ranking
 
 # Nothing is stored but the result, so the same runs may be judged again under other margins.
 FREE_KEYS = ("gate", "margin", "margins")
@@ -33,11 +33,12 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
         console.warn("The runs did not all score the same items. Only those that all have are compared.")
     metrics["folders"] = [str(folder) for folder in folders]
     metrics["lost_by_run"] = [compare.lost_share(compare.read_metrics(folder)) for folder in folders]
+    metrics["ranking"] = ranking.rank(names, folders, scores)
     if config.gate:
         # A check of strict replies has the margin of its replies.
         own = {name: config.margins[name.replace("_strict", "")] for name in gate.CHECKS}
         margins = {name: margin if margin >= 0 else config.margin for name, margin in own.items()}
-        metrics["gate"] = evidence.judge(folders[0], folders[-1], margins)
+        metrics["gate"] = evidence.judge(folders[0], folders[-1], margins | {"findings": config.margin})
     return metrics
 
 

@@ -21,7 +21,8 @@ _GATE = TableSpec(
         "n": "n",
         "n needed": "needed",
     },
-    "A check passes if its interval rules out a loss of the margin, and any measured loss is under half of that.",
+    "A check passes if its interval rules out a loss of the margin, and any measured loss is under half of that. "
+    "Findings hold a model back only if they are worse.",
 )
 
 
@@ -29,6 +30,8 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
     if "gate" in metrics:
         return _gate_verdict(metrics)
     text = changes(metrics, metrics["runs"][0], metrics["runs"][-1])
+    if len(metrics.get("ranking", ())) > 2:
+        text = _leader(metrics["ranking"])
     if (lost := max(metrics.get("lost_by_run", [0]))) > compare.MOST_LOST:
         text = f"Do not rely on this: a run left out {lost:.1%} of its items. {text}"
     can_gate = "folders" in metrics and all(score in metrics["scores"] for score in gate.CHECKS.values())
@@ -61,6 +64,18 @@ def changes(metrics: Metrics, baseline: str, run: str) -> str:
     return " ".join(sentences) or alike
 
 
+def _leader(ranking: list[Metrics]) -> str:
+    first, *others = ranking
+    _, view, score = first["score"].split(".")
+    close = [row["run"] for row in others if not parts.direction(row, "behind")]
+    rest = (
+        f"These items cannot tell it from {', '.join(close)}."
+        if close
+        else "All others are significantly lower."
+    )
+    return f"{first['run']} ranks first, with {parts.figure(first, 'value')} in {label(f'{view} {score}')}. {rest}"
+
+
 def _gate_verdict(metrics: Metrics) -> Verdict:
     result, baseline, run = metrics["gate"], metrics["runs"][0], metrics["runs"][-1]
     if result["verdict"] != gate.PASS:
@@ -69,6 +84,12 @@ def _gate_verdict(metrics: Metrics) -> Verdict:
         f"Pass: on {result['items']:,} held-out items, {run} is no worse than {baseline} within the margins, "
         "in calls and replies, on clean and polluted histories."
     )
+    findings = result["checks"].get("findings", {})
+    if (findings.get("difference") or 0) < 0:
+        change = parts.figure(findings, "difference", signed=True)
+        text += (
+            f" But read those of the {findings['n']} findings that it broke: their score changed by {change}."
+        )
     keys = ("model.source", "model.endpoint", "model.guard", "warn_always")
     source, *aids = parts.settings_of(epath.Path(metrics["folders"][-1]), *keys).values()
     # An export holds the weights alone, so it is named only if they alone were scored.
@@ -83,6 +104,8 @@ def _why_held_back(result: Metrics, baseline: str, run: str) -> str:
     checks = {
         name: check for name, check in result["checks"].items() if check["verdict"] == result["verdict"]
     }
+    if result["verdict"] != gate.WORSE:
+        checks.pop("findings", None)
     named = " and ".join(
         f"{label(name).lower()} ({parts.figure(check, 'difference', signed=True) if check['n'] else 'no items'})"
         for name, check in checks.items()
@@ -112,7 +135,7 @@ def tables(metrics: Metrics) -> list[Table]:
     """One table per run after the first, so that any number of runs fits a screen."""
     baseline, *others = metrics["runs"]
     note = f"{INTERVALS} Scores and paired differences are over the units that every run has. p is from an exact test."
-    return [parts.fill(_GATE, metrics)] + [
+    return [parts.fill(_GATE, metrics), _ranking(metrics.get("ranking", []))] + [
         Table(
             f"{run} against {baseline}",
             ["Score", baseline, run, "Difference", "n", "p"],
@@ -128,6 +151,24 @@ def tables(metrics: Metrics) -> list[Table]:
         )
         for run in others
     ]
+
+
+def _ranking(ranking: list[Metrics]) -> Table:
+    rows = [
+        [
+            f"{place}. {row['run']}",
+            percent(row, "value"),
+            percent(row, "behind", signed=True),
+            row["seconds"],
+            *(row[name] and round(row[name]) for name in ("prompt_tokens", "completion_tokens")),
+        ]
+        for place, row in enumerate(ranking, 1)
+    ]
+    score = label(" ".join(ranking[0]["score"].split(".")[1:])) if ranking else ""
+    note = f"{INTERVALS} Seconds are the median for an answer, and tokens the mean."
+    return Table(
+        "Ranking", ["Run", score, "From the first", "Seconds", "Tokens in", "Tokens out"], rows, note
+    )
 
 
 def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:

@@ -21,6 +21,8 @@ CHECKS = {
     "polluted_replies": "views.polluted.noncall_recall",
     "polluted_strict_replies": "views.polluted.strict_recall",
 }
+# A log has few findings or none, so their check can only hold a model back, when it shows it to be worse.
+FINDINGS = "views.polluted.finding_accuracy"
 # Half calls and half replies. At the default margin, so many pass a model that is as good as the baseline,
 # and differs from it on one item in ten, more than four times in five. tests/suites/test_gate.py shows it.
 ITEMS_NEEDED = 400
@@ -55,6 +57,10 @@ def decide(
             )
     checks = {name: _check(run, baseline, score, margins[name]) for name, score in CHECKS.items()}
     verdicts = {check["verdict"] for check in checks.values()} | {TOO_FEW if lost > MOST_LOST else PASS}
+    findings = {}
+    if run.scores.get(FINDINGS) and baseline.scores.get(FINDINGS):
+        findings["findings"] = _check(run, baseline, FINDINGS, margins["findings"])
+        verdicts |= {findings["findings"]["verdict"]} & {WORSE}
     verdict = NO_EVIDENCE if doubts else min(verdicts, key=(WORSE, NO_EVIDENCE, TOO_FEW, PASS).index)
     # More items from the same source hold calls and replies in the same proportion.
     items = checks["clean_calls"]["n"] + checks["clean_replies"]["n"]
@@ -65,7 +71,7 @@ def decide(
         "items": items,
         "items_needed": max(needed, default=None) if verdict == TOO_FEW else None,
         "most_lost": lost,
-        "checks": checks,
+        "checks": checks | findings,
     }
 
 

@@ -40,7 +40,7 @@ def test_a_log_of_growing_requests_is_one_group():
     whole = rental()
     start = dataclasses.replace(whole, messages=whole.messages[:7])
     items = list(build_items([start, whole]))
-    assert len(items) > 5 and len({item.group for item in items}) == 1
+    assert len({item.decision_id for item in items}) > 3 and len({item.group for item in items}) == 1
 
 
 def test_items_depend_on_content_and_seed_but_not_on_names():

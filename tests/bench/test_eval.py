@@ -3,11 +3,14 @@ import dataclasses
 import pytest
 from etils import epath
 
+import hlt
 from configs import compare as compare_config
 from configs import eval as eval_config
 from hlt.bench import eval_job as evaluation
 from hlt.bench import pollution
+from hlt.chat.actions import parse_action
 from hlt.errors import UserError
+from hlt.policy.protocol import Response
 from hlt.runtime import files
 from hlt.suites import compare_job as compare
 from tests.mock_server import completion, serving
@@ -26,6 +29,7 @@ def test_an_endpoint_is_scored_resumed_and_rescored(tmp_path):
         config.rescore = True
         assert evaluation.run(config, workdir) == second
     assert len(server.bodies) == asked
+    assert all(line["seconds"] > 0 for line in files.read_records(workdir / "predictions.jsonl"))
     assert first["views"]["original"]["outcomes"]["error"] > 0
     assert [(view["bta"], view["n"]) for view in second["views"].values()] == [(0.5, 12)] * 3
 
@@ -51,6 +55,25 @@ def test_runs_are_compared_on_the_items_they_share(tmp_path):
     assert (metrics["runs"], bta["n"], bta["unpaired"]) == (["a/eval", "b/eval"], 50, 10)
     assert bta["runs"]["b/eval"]["difference"] == 0.5
     assert bta["runs"]["b/eval"]["difference_interval"][0] > 0.3
+
+
+def test_several_runs_are_ranked_with_their_costs(tmp_path):
+    items, right = builtin_items()[:60], gold_script(builtin_items())
+
+    def costing(script, seconds):
+        return lambda r: Response(parse_action(script(r)), "", 100, int(seconds * 10), seconds=seconds)
+
+    scripts = {
+        "mute": lambda request: "",
+        "right": costing(right, 2.0),
+        "coy": costing(lambda r: "Hmm.", 0.5),
+    }
+    runs = ",".join(str(evaluated(tmp_path / name, items, script)) for name, script in scripts.items())
+    ranking = hlt.run("compare", tmp_path / "all", {"runs": runs})["ranking"]
+    columns = ("run", "value", "seconds", "completion_tokens")
+    expected = [("right", 1, 2, 20), ("coy", 0.5, 0.5, 5), ("mute", 0, None, None)]
+    assert [tuple(row[name] for name in columns) for row in ranking] == expected
+    assert "right ranks first" in (tmp_path / "all/report.html").read_text()
 
 
 def test_a_demo_stands_for_its_before_and_after(tmp_path):

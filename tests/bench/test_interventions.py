@@ -7,11 +7,23 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import hlt
 from hlt.bench.build import build_items
 from hlt.bench.registry import load_interventions
 from hlt.bench.settings import BenchSettings
+from hlt.bench.summary import Tally
 from hlt.chat.messages import Call, assistant, calls_of, result, to_json, tool, user
-from tests.bench.samples import ENGLISH, JAPANESE, conversation, extension, log_items, rental, trace_of
+from tests.bench.samples import (
+    ENGLISH,
+    JAPANESE,
+    conversation,
+    extension,
+    log_items,
+    lookup,
+    rental,
+    step,
+    trace_of,
+)
 
 NAMES = [intervention.name for intervention in load_interventions()]
 OFFERED = {"extend_rental": {"rental_id", "date"}}
@@ -37,9 +49,9 @@ def test_all_thirteen_come_with_calls_and_with_replies_in_any_language(lines):
         roles = "".join(message["role"][0] for message in item.views["polluted"])
         assert re.fullmatch(r"s(u(at)*a)*u(at)*", roles)
         assert all(
-            turn["content"].isascii() == (lines is ENGLISH)
+            not re.search("[a-z]", turn["content"])
             for turn in trace_of(item)
-            if turn["role"] == "user"
+            if turn["role"] == "user" and lines is JAPANESE
         )
 
 
@@ -67,7 +79,7 @@ AS_DESCRIBED = {
     "same_tool_other_target": lambda calls, trace, own: calls[0].arguments["rental_id"] != own,
     "entity_interleaving": lambda calls, trace, own: f"Shall I extend {own}" in trace[-1]["content"],
     "superseded_value": lambda calls, trace, own: (
-        len(trace) == 2 and re.search(r"\d{4}", trace[0]["content"])
+        re.fullmatch(r"\d{4}-\d\d-\d\d", trace[0]["content"]) and "which date?" in trace[-1]["content"]
     ),
     "format_drift": lambda calls, trace, own: not re.fullmatch(r"R-\d+", calls[0].arguments["rental_id"]),
     "schema_drift": lambda calls, trace, own: OFFERED.get(calls[0].name) != calls[0].arguments.keys(),
@@ -93,14 +105,55 @@ def test_no_trace_gives_away_the_value_that_is_being_asked_for():
     assert traces and not any("2027-03-14" in trace for trace in traces)
 
 
-def test_under_a_long_policy_another_customer_only_comes_before_a_goodbye():
-    log = [extension(number, split="train") for number in range(10)]
+def test_no_user_says_the_same_twice_where_another_has_words_to_lend():
+    def chat(number):
+        lines = (*ENGLISH[:4], ("Yes, please go ahead.", "That is right, do it.")[number % 2], *ENGLISH[5:])
+        return extension(number, lines, split="train")
+
+    items = list(build_items(map(chat, range(40))))
+    assert {item.intervention for item in items} == set(NAMES)
+    for item in items:
+        assert not [
+            turn for turn in trace_of(item) if turn["role"] == "user" and turn in item.views["original"]
+        ]
+
+
+def test_under_a_long_policy_many_errands_are_planted_though_no_goodbye_is_answered():
+    log = [extension(number, split="train") for number in range(30)]
     for each in log:
-        each.messages[0]["content"] += " Serve one customer in a conversation." * 30
-    items = [item for item in build_items(log) if item.origin == "transplanted"]
-    assert items and all(
-        item.planted_turns[0] == 1 and trace_of(item)[-1] == assistant("Goodbye!") for item in items
-    )
+        each.messages[0]["content"] += " Obtain the user's confirmation before any change." * 30
+        del each.messages[-1]
+    tally = Tally()
+    for item in build_items(log):
+        tally.add(item)
+    metrics = tally.metrics()
+    assert metrics["donors"]["train"]["distinct"] > 20 and metrics["donors"]["train"]["largest_share"] <= 0.1
+    assert set(metrics["by_intervention"]) == set(NAMES)
+
+
+def test_the_airline_log_has_every_intervention_and_no_errand_in_over_a_tenth_of_a_split(
+    public_data, tmp_path
+):
+    source = {"data.source": public_data / "tau-bench/airline-trajectories.json"}
+    metrics = hlt.run("bench", tmp_path, source)
+    assert max(split["largest_share"] for split in metrics["donors"].values()) <= 0.1
+    assert set(NAMES) <= set(metrics["by_intervention"])
+    assert metrics["findings"]["items"] >= 0.8 * metrics["findings"]["found"] > 0
+
+
+def test_small_talk_and_doubtful_calls_give_no_item():
+    def chat(number):
+        name = f"R-{1000 + number}"
+        return conversation(
+            *(user("Hi"), assistant("Hello, what do you need?"), user(f"Check {name} and R-{number}0000.")),
+            *(*lookup(name), assistant("Found."), user("Note that the bell is broken.")),
+            *(*step("think", "", thought="the bell is broken"), assistant("Noted.")),
+            split="train",
+        )
+
+    golds = [item.gold for item in build_items(map(chat, range(12)))]
+    assert {call.name for gold in golds for call in gold.calls} == {"find_rental"}
+    assert all(gold.calls for gold in golds)
 
 
 def test_a_lone_conversation_lends_itself_its_turns_with_other_values():

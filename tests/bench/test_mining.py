@@ -129,8 +129,8 @@ def test_a_copied_tool_name_and_an_empty_claim_are_put_right_too():
         *old_lookup("R-3"),
     ]
     for turns, right, intervention in [
-        (copied, lookup("R-3"), "schema_drift"),
-        ([*claim("R-2"), *claim("R-1"), user("You did not.")], extension("2027-03-09"), "stale_completion"),
+        (copied, lookup("R-3"), "stale_interface"),
+        ([*claim("R-2"), *claim("R-1"), user("You did not.")], extension("2027-03-09"), "claimed_action"),
     ]:
         [decision] = [each for each in find_decisions(conversation(*turns, *right)) if each.corrected]
         assert list(decision.gold.calls) == calls_of(right[0])

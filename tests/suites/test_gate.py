@@ -248,6 +248,20 @@ def test_the_gates_error_rates_on_the_readmes_path(checks, runs, lowest, highest
     assert lowest <= rate <= highest
 
 
+@pytest.mark.parametrize("count", [3, 20, 100])
+def test_the_findings_seldom_hold_back_a_model_that_is_as_good(count):
+    random, margins = np.random.default_rng(0), dict.fromkeys([*gate.CHECKS, "findings"], 0.1)
+    alike = {name: [Unit(str(n), str(n), 1) for n in range(60)] for name in gate.CHECKS.values()}
+
+    def side():  # Each model repeats half of the mistakes, and the two differ on half.
+        units = [Unit(str(n), str(n), float(random.random() < 0.5)) for n in range(count)]
+        return gate.Side(alike | {gate.FINDINGS: units})
+
+    rate = np.mean([gate.decide(side(), side(), margins)["verdict"] != "pass" for _ in range(100)])
+    print(f"Held back {rate:.1%}.")
+    assert rate <= 0.04
+
+
 def test_a_gate_that_cannot_be_judged_is_refused(base, tmp_path, capsys):
     runs = f"--config.runs={base},{evaluated(tmp_path / 'new')}"
     assert "margin" in refusal(capsys, "compare", tmp_path / "a", runs, "--config.gate", "--config.margin=5")

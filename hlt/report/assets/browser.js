@@ -169,6 +169,7 @@ function showReview(item) {
   const kind = Object.assign(element("select", "", ...kinds), { ariaLabel: "kind of gold" });
   const text = Object.assign(element("textarea", ""), { ariaLabel: "gold" });
   [kind.value, text.value] = [correction?.kind ?? item.decision, correction?.text ?? item.editable];
+  kind.value ||= "call"; // A finding may have no gold yet.
   const fault = Object.assign(element("span", "wrong"), { role: "alert" });
   const apply = button("Correct gold", () => {
     try {
