@@ -74,7 +74,9 @@ def one_pass(
     with timed("prompts"):
         prompts, pullback = student.read(per_prompt(lambda example: example.student, batch))
     with timed("teacher"):
-        teacher_prompts = teacher and teacher.read(per_prompt(lambda example: example.teacher, batch))
+        teacher_prompts = (
+            teacher.read(per_prompt(lambda example: example.teacher, batch)) if teacher else None
+        )
 
     with timed("sampling"):
         samples = _sample(student, prompts, teacher, teacher_prompts, batch, recipe, vocabulary)

@@ -29,9 +29,9 @@ def mesh_of(platform, kind, capability):
     ("platform", "kind", "capability", "backend", "dtype"),
     [
         ("cpu", "cpu", None, "xla", jnp.float32),
-        ("gpu", "Tesla T4", "7.5", "cudnn", jnp.float32),
-        ("gpu", "H100", "9.0", "cudnn", jnp.bfloat16),
-        ("gpu", "MI300X", "gfx942", "cudnn", jnp.bfloat16),
+        ("gpu", "Tesla T4", "7.5", "xla", jnp.float32),
+        ("gpu", "H100", "9.0", "xla", jnp.bfloat16),
+        ("gpu", "MI300X", "gfx942", "xla", jnp.bfloat16),
         ("tpu", "TPU v5 lite", None, "pallas", jnp.bfloat16),
     ],
 )
