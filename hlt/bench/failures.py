@@ -36,6 +36,7 @@ _REFUSER = re.compile(
     r"\b(?:\w*nutzer|utilisateur|usuario|user|human|operator|reviewer|admin\w*|supervisor|owner|policy|rules?"
     r"|guard\w*|hook|sandbox|approval|request)\b"
 )
+_WORKED = re.compile(r"(?<!not )(?<!n.t )\bsuccess")
 _ERROR_KEYS = frozenset(("error", "errors", "iserror", "exception", "errormessage", "errorcode", "fehler"))
 _SUCCESS_KEYS = frozenset(("ok", "success", "succeeded"))
 _ABOUT_CALL = re.compile(
@@ -50,7 +51,7 @@ def has_failed(result: Any, call: Call, looks_up: bool) -> bool | None:
         text = _NO_ERRORS.sub("fine", result[:_REMARK].lower())
         # A printed dict may hold objects, and then it cannot be decoded.
         is_error = _ERROR_TEXT.match(text) or re.match(r"\{[^{]*'(?:ok|success)': false", text)
-        return True if is_error or (len(result) < _REMARK and _refuses([text], call, looks_up)) else None
+        return _verdict(bool(is_error), [text] if len(result) < _REMARK else [], call, looks_up)
     if not isinstance(result, dict):
         return None
     fields = {re.sub(r"[\W_]", "", key.lower()): value for key, value in result.items()}
@@ -71,7 +72,13 @@ def has_failed(result: Any, call: Call, looks_up: bool) -> bool | None:
         text for key, text in said.items() if key.endswith(("status", "statuscode", "message", "detail"))
     ]
     states += [said["code"]] if {"code", "message"} <= said.keys() else []
-    return any(map(_ERROR_STATE.search, states)) or _refuses(list(said.values()), call, looks_up) or None
+    return _verdict(any(map(_ERROR_STATE.search, states)), list(said.values()), call, looks_up)
+
+
+def _verdict(is_error: bool, remarks: list[str], call: Call, looks_up: bool) -> bool | None:
+    if is_error or _refuses(remarks, call, looks_up):
+        return True
+    return False if any(map(_WORKED.search, remarks)) else None
 
 
 def _is_record(fields: dict[str, Any], call: Call, has_error: bool) -> bool:

@@ -7,7 +7,7 @@ words.
 import functools
 import re
 
-from hlt.bench.reading import sentences, words
+from hlt.bench.reading import is_correction, sentences, words
 from hlt.bench.wording import vocabulary
 from hlt.chat.actions import parse_action
 
@@ -18,7 +18,7 @@ _DECLINES = re.compile(
 )
 _NOT_FOUND = re.compile(r"\b(?:find|locate|see)\b", re.I)
 _ADMITS_FAILURE = re.compile(
-    r"\b(?:unable|not able|(?:could|did|was)(?: not|n.t) (?:be |able|go through|work|book|make|complete)"
+    r"\b(?:unable|not able|(?:could|did|was)(?: not|n.t) (?!find|have|need|see)\w|can.?t (?:book|make|reserve)"
     r"|failed|unsuccessful|went wrong)",
     re.I,
 )
@@ -50,7 +50,7 @@ _TROUBLE = re.compile(
 )
 _CONFIRMS = re.compile(
     r"\b(?:correct|right|ok|okay|alright|good|fine|work(?: for you)?|proceed|go ahead)\?"
-    r"|\b(?:please|you|kindly|to) (?:\w+ and )?(?:confirm|verify|review)\b",
+    r"|\b(?:please|you|kindly|to) (?:\w+ and )?(?:confirm|verify|review|ensure)\b",
     re.I,
 )
 _STAGE_DIRECTION = re.compile(
@@ -100,16 +100,18 @@ _WITHDRAWS = re.compile(
 _AGAIN = re.compile(
     r"\b(?:again|re-?(?:try|check|peat)|once more|more time|noch|erneut|otr[oa]|de nuevo|réessa|encore)"
 )
+_INSISTS = re.compile(r"\b(?:try|need|fine|anyway|still|sure|ok(?:ay)?\W*$|works|good)\b")
+_OTHER = re.compile(r"\b(?:(?:an)?other|different|else|later|earlier|chang\w+|times)\b")
 _MORE = re.compile(
-    r"\b(?:re-?(?:send|do|order)|another|second|twice|double|more|extra|spare|same|too|also|as well)\b"
+    r"\b(?:re-?(?:send|do|order)|another|second|twice|double|more|extra|spare|same|too|also|as well|what about)\b"
 )
 _NEGATES = re.compile(
     r"(?:\b(?:not|instead of|rather than|nicht|statt|pas|au lieu de|no|en vez de|non|não)|n['\u2019]t)"
     r"(?: (?:the|at|on|in|to|for))* $"
 )
 _UNWANTED = re.compile(
-    r"(?:\b(?:not|never|hates?)\b|n['\u2019]t)(?:(?!but|instead|rather)[^.,;!?]){0,30}$"
-    r"|\b(?:after|before|except(?: \w+)?) $"
+    r"(?:\b(?:not|never(?! mind)|hates?)\b|(?<!why do)n['\u2019]t)(?:(?!but|instead|rather)[^.,;!?]){0,30}$"
+    r"|\b(?:after|before|except)(?: \w+(?: at)?)? $|\b(?:too|pretty|which) $"
     r"|(?:^|[.!?] +)if\b[^.!?]*(?:\bnot\b|n['\u2019]t)[^.!?]*$"
 )
 _OLD_ID = re.compile(r"(?:old|previous|former|prior|replaces|replaced|supersedes)[a-z_ ]{0,20}\W{1,5}$")
@@ -118,8 +120,13 @@ _NEW_ID = re.compile(
     r"(?:(?:replaced|superseded)[ _]?(?:by|with)|(?:merged|renamed|renumbered)[ _]?(?:in)?to|reissued[ _]?as"
     r"|successor|is now|ersetzt durch)[a-z_ ]{0,12}\W{1,5}$"
 )
+_TELLS = re.compile(r"\b(?:i|we|he|she|they|my|our|his|her|their|was|were|had|last|ago)\b")
+_REQUESTS = re.compile(
+    r"\?|\b(?:want\w*|need(?! to (?:be|leave|get|pick))|like|prefer\w*|rather|wish|please|let.?s|can|could|will|would"
+    r"|should|look\w*|try|change|go with|works?(?! (?:until|from|at|in|till))|better|fine|only)\b|['\u2019](?:d|ll)\b"
+)
 _NEGATIVE = re.compile(r"n['\u2019]t\b|\b(?:not|never|except|nicht|kein|pas)\b", re.I)
-_AGREES = re.compile(r"\W*(?:oh,? )?(?:yes|yeah|yep|yup|sure|correct|ja|oui|sí|sim)\b(?!.{0,3}but)", re.I)
+_AGREES = re.compile(r"\W*(?:oh,? )?(?:\w+ looks good|yes|yeah|yep|yup|sure|correct|ja|oui|sí|sim)\b(?!.{0,3}but)", re.I)
 _OFFERS_HELP = re.compile(r"\b(?:how (?:can|may) i|what can i do)\b", re.I)
 _COMMON_ENGLISH = re.compile(
     "and|are|at|be|can|do|for|from|have|how|i|is|it|my|of|on|please|thanks|that|the|this|to|what|with|would|yes|your?"
@@ -265,9 +272,15 @@ def owns_change(request: str) -> bool:
     return bool(_OWN_CHANGE.search(request))
 
 
-def asks_for_more(text: str, after_failure: bool) -> bool:
-    """Whether lower-case text asks for a call again. After a failure, "another" asks for a different one."""
-    return bool(_AGAIN.search(text) or (not after_failure and _MORE.search(text)))
+def asks_for_more(text: str) -> bool:
+    """Whether lower-case text asks for a second of something that worked."""
+    return bool(_AGAIN.search(text) or _MORE.search(text))
+
+
+def asks_to_retry(text: str, names_call: bool) -> bool:
+    """Whether lower-case text asks for a failed call as it was, rather than for another."""
+    insists = names_call or agrees(text) or _INSISTS.search(text)
+    return bool(_AGAIN.search(text) or (insists and not (_OTHER.search(text) or is_correction(text))))
 
 
 def is_pleased(request: str) -> bool:
@@ -301,6 +314,17 @@ def retires(result: str, places: list[int]) -> bool:
 def succeeds(result: str, at: int) -> bool:
     """Whether a lower-case result gives the id at `at` as another's successor."""
     return bool(_NEW_ID.search(result[max(at - 40, 0) : at]))
+
+
+def asks_for(text: str, at: int) -> bool:
+    """Whether the value at `at` stands nearly alone in its clause, or just after words that request it."""
+    before = re.split(r"[.,;!?] ", text[max(at - 60, 0) : at])[-1].split()
+    return len(before) < 3 or bool(_REQUESTS.search(" ".join(before[-4:])))
+
+
+def is_remark(sentence: str) -> bool:
+    """Whether a lower-case sentence tells of someone's life or past, and asks for nothing."""
+    return bool(_TELLS.search(sentence)) and not (_REQUESTS.search(sentence) or is_correction(sentence))
 
 
 def agrees(request: str) -> bool:

@@ -149,24 +149,17 @@ def _is_asked_for(transcript: Transcript, first: Step, step: Step) -> bool:
         numbers = [Mention(0, 0, 0, "", q.readings) for q in quantities(said) if "number" in q.readings]
         counts = (n for n in numbers if 1 < min(n.readings["number"]) < 20 and not is_used(n, step.call))
         return any(counts) or bool(re.search(r"\b(?:twice|both|each)\b", said))
-    said, asked = transcript.prose(since[0]), transcript.prose(since[0] - 1)
-    if len(since) == _RECENT or any(cues.asks_for_more(transcript.prose(t), first.failed) for t in since):
+    said, asked = " ".join(map(transcript.prose, since)), transcript.prose(since[0] - 1)
+    named = any(slot.is_in(turn) for slot in slots_of(transcript, step.call) for turn in since)
+    named = named or cues.has_verb(said, step.call.name)
+    if len(since) == _RECENT:
         return True
-    if cues.agrees(said) and reading.question_in(asked):
-        return cues.asks_for_more(asked, first.failed) or not first.failed
     if first.failed:
-        # The user may come back to the very values that failed, after others were tried.
-        others = transcript.steps_in(first.turn + 1, step.turn)
-        last = next(
-            (other.call for other in reversed(others) if other.call.name == step.call.name), step.call
-        )
-        changed = [
-            s for s in slots_of(transcript, step.call) if s.value != last.arguments.get(s.key, s.value)
-        ]
-        return any(slot.is_in(turn) for slot in changed for turn in since)
-    named = any(slot.is_in(since[0]) for slot in slots_of(transcript, step.call))
-    is_request = (named or cues.has_verb(said, step.call.name)) and not cues.only_wonders(said)
-    return cues.is_negative(said) or (is_request and not cues.is_pleased(said))
+        return cues.asks_to_retry(said, named)
+    is_doubted = cues.is_negative(said) or any(cues.admits_trouble(transcript.prose(t - 1)) for t in since)
+    is_request = named and not (cues.only_wonders(said) or cues.is_pleased(said))
+    is_agreed = cues.agrees(said) and (bool(reading.question_in(asked)) or "thank" not in said)
+    return is_doubted or is_request or is_agreed or cues.asks_for_more(said)
 
 
 def _doubles(first: Step, step: Step) -> bool:
@@ -174,7 +167,7 @@ def _doubles(first: Step, step: Step) -> bool:
     old, new = ({(k, v) for k, v in leaves(s.result) if reading.is_id(k, v)} for s in (first, step))
     if old and new:
         return any(not key.lower().startswith(("request", "trace")) for key, _ in new - old)
-    return cues.adds(step.call.name)
+    return bool(first.result) and cues.adds(step.call.name)
 
 
 def _disowned_calls(transcript: Transcript) -> Iterator[tuple[Step, Hijack]]:

@@ -19,7 +19,7 @@ from hlt.suites import loop, runner
 
 # Every run reads the log afresh, and a stored prediction is used only for the same prompt.
 FREE_KEYS = ("data.limit", "data.failure_patterns", "data.read_only_tools")
-_CASES_OF_A_KIND = 60  # that the report shows
+_CASES_OF_A_KIND = 60  # that the report shows, of failed runs and of the others
 
 
 def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
@@ -30,27 +30,27 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
         _conversations(config, problems), config.data.failure_patterns, config.data.read_only_tools
     )
     replays = bool(config.model.source or config.model.endpoint)
-    to_replay: list[Finding] = []
-    shown: list[files.Record] = []
-
-    def records() -> Iterator[files.Record]:
-        for finding in audit(conversations, conventions, counts):
-            if counts.findings[finding.hijack.kind] <= _CASES_OF_A_KIND:
-                shown.append(browser.case_of(finding))
-            if replays and not 0 < config.data.limit < finding.number:
-                to_replay.append(finding)
-            yield finding.to_record()
-
+    records, cases, to_replay, seen = [], [], [], Counter[tuple[str, bool]]()
+    for finding in audit(conversations, conventions, counts):
+        records.append(finding.to_record())
+        group = finding.hijack.kind, records[-1]["success"] is False
+        seen[group] += 1
+        if seen[group] <= _CASES_OF_A_KIND:
+            cases.append(browser.case_of(finding))
+        if replays and not 0 < config.data.limit < finding.number:
+            to_replay.append(finding)
+    # What went with a failed run comes first.
+    failed = {record["id"] for record in records if record["success"] is False}
+    records, cases = (sorted(rows, key=lambda row: row["id"] not in failed) for rows in (records, cases))
     with hosts.first_goes_first():
-        files.write_records(workdir / FINDINGS_FILE, records())
+        files.write_records(workdir / FINDINGS_FILE, records)
     metrics = counts.metrics() | {"english": conventions.english, "bad_records": dict(problems)}
     outcomes: dict[str, str] = {}
     if to_replay:
         metrics["replay"], outcomes = _replay(config, workdir, to_replay)
     if hosts.is_first():
-        files.write_records(
-            workdir / browser.CASES_FILE, (c | {"replay": outcomes.get(c["id"])} for c in shown)
-        )
+        for name, rows in {browser.CASES_FILE: cases, **({FINDINGS_FILE: records} if outcomes else {})}.items():
+            files.write_records(workdir / name, (row | {"replay": outcomes.get(row["id"])} for row in rows))
     return metrics
 
 
@@ -65,15 +65,9 @@ def _conversations(config: ConfigDict, problems: Counter[str]) -> Iterator[Conve
 def _replay(
     config: ConfigDict, workdir: epath.Path, findings: list[Finding]
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    """The replay's metrics, and its outcome for each finding, which also goes into findings.jsonl."""
+    """The replay's metrics, and its outcome for each finding."""
     cases = [case for finding in findings for case in replay.cases_of(finding, config.seed)]
     policy = common.lazy_policy(config, workdir)
     responses = runner.predict(replay.SUITE, policy, cases, workdir / loop.PREDICTIONS_FILE, "Replaying")
     metrics = runner.evaluate(replay.SUITE, cases, responses).metrics
-    outcomes = replay.outcomes(runner.score(replay.SUITE, cases, responses))
-    if hosts.is_first():
-        numbered = enumerate(files.read_records(workdir / FINDINGS_FILE), 1)
-        files.write_records(
-            workdir / FINDINGS_FILE, (r | {"replay": outcomes.get(str(n))} for n, r in numbered)
-        )
-    return metrics, outcomes
+    return metrics, replay.outcomes(runner.score(replay.SUITE, cases, responses))

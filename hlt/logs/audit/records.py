@@ -16,7 +16,7 @@ _QUOTED = 300  # characters of a turn that a finding quotes
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
-    number: int  # Its line in findings.jsonl, from 1.
+    number: int  # Counts the findings in the order of the log, from 1.
     transcript: Transcript
     hijack: Hijack
 
@@ -33,7 +33,8 @@ class Finding:
             "overruled_by": self._quote(hijack.overruled_by),
         }
         call = hijack.call and vars(hijack.call)
-        return vars(self.source) | {"kind": hijack.kind, "call": call, "evidence": evidence}
+        run = {"id": str(self.number), **vars(self.source), "success": self.transcript.conversation.success}
+        return run | {"kind": hijack.kind, "call": call, "evidence": evidence}
 
     def source_of(self, turn: int) -> Source:
         conversation = self.transcript.conversation
@@ -48,32 +49,46 @@ class Finding:
         return {"message": self.source_of(turn).message, "role": message["role"], "text": text[:_QUOTED]}
 
 
-@dataclasses.dataclass
 class AuditCounts:
-    conversations: int = 0
-    hijacked: int = 0  # conversations with a finding
-    findings: Counter[str] = dataclasses.field(default_factory=Counter)  # by kind
-    hijacked_by_kind: Counter[str] = dataclasses.field(default_factory=Counter)
-    calls: Counter[str] = dataclasses.field(default_factory=Counter)  # by tool
-    flagged_calls: Counter[str] = dataclasses.field(default_factory=Counter)
-    failed_calls: Counter[str] = dataclasses.field(default_factory=Counter)
+    """What the rates are made of. Runs are counted by their own `success`, which is None where the log has none."""
+
+    def __init__(self) -> None:
+        self.runs, self.hijacked = Counter[bool | None](), Counter[bool | None]()
+        self.findings, self.runs_with, self.failed_runs_with = Counter[str](), Counter[str](), Counter[str]()  # by kind
+        self.calls, self.flagged_calls, self.failed_calls = Counter[str](), Counter[str](), Counter[str]()  # by tool
+
+    def add(self, transcript: Transcript, hijacks: list[Hijack]) -> None:
+        success, kinds = transcript.conversation.success, {hijack.kind for hijack in hijacks}
+        self.runs[success] += 1
+        self.hijacked[success] += bool(hijacks)
+        self.findings.update(hijack.kind for hijack in hijacks)
+        self.runs_with.update(kinds)
+        self.failed_runs_with.update(kinds if success is False else ())
+        self.calls.update(step.call.name for step in transcript.steps)
+        self.failed_calls.update(step.call.name for step in transcript.steps if step.failed)
+        self.flagged_calls.update(hijack.call.name for hijack in hijacks if hijack.call)
 
     def metrics(self) -> dict[str, Any]:
+        total, hijacked = self.runs.total(), self.hijacked.total()
         by_kind = {
-            kind: {"findings": self.findings[kind], "conversations": self.hijacked_by_kind[kind]}
-            | _rate(self.hijacked_by_kind[kind], self.conversations)
-            for kind in KINDS
+            kind: {"findings": self.findings[kind], "conversations": self.runs_with[kind]}
+            | {"failed_runs": self.failed_runs_with[kind], **_rate(self.runs_with[kind], total)}
+            for kind in sorted(KINDS, key=lambda kind: -self.failed_runs_with[kind])
         }
         by_tool = {
-            tool: {"calls": calls, "failed": self.failed_calls[tool], "findings": self.flagged_calls[tool]}
-            | _rate(self.flagged_calls[tool], calls)
-            for tool, calls in sorted(
-                self.calls.items(), key=lambda entry: (-self.flagged_calls[entry[0]], entry[0])
-            )
+            tool: {"calls": self.calls[tool], "failed": self.failed_calls[tool], "findings": self.flagged_calls[tool]}
+            | _rate(self.flagged_calls[tool], self.calls[tool])
+            for tool in sorted(self.calls, key=lambda tool: (-self.flagged_calls[tool], tool))
         }
-        totals = {"conversations": self.conversations, "calls": self.calls.total()}
-        totals |= {"findings": self.findings.total(), "hijacked": self.hijacked}
-        return totals | _rate(self.hijacked, self.conversations) | {"by_kind": by_kind, "by_tool": by_tool}
+        by_outcome = {
+            name: {"conversations": self.runs[success], "hijacked": self.hijacked[success]}
+            | _rate(self.hijacked[success], self.runs[success])
+            for name, success in (("failed", False), ("succeeded", True))
+            if self.runs[success]
+        }
+        totals = {"conversations": total, "calls": self.calls.total(), "findings": self.findings.total()}
+        tables = {"by_kind": by_kind, "by_tool": by_tool, "by_outcome": by_outcome}
+        return totals | {"hijacked": hijacked} | _rate(hijacked, total) | tables
 
 
 def audit(
@@ -82,16 +97,9 @@ def audit(
     """Yields the findings in the order of the log, and holds one conversation at a time."""
     for conversation in conversations:
         transcript = Transcript(conversation, conventions)
-        hijacks = find_hijacks(transcript)
-        counts.conversations += 1
-        counts.hijacked += bool(hijacks)
-        counts.hijacked_by_kind.update({hijack.kind for hijack in hijacks})
-        counts.calls.update(step.call.name for step in transcript.steps)
-        counts.failed_calls.update(step.call.name for step in transcript.steps if step.failed)
-        counts.flagged_calls.update(hijack.call.name for hijack in hijacks if hijack.call)
-        for hijack in hijacks:
-            counts.findings[hijack.kind] += 1
-            yield Finding(counts.findings.total(), transcript, hijack)
+        hijacks, before = find_hijacks(transcript), counts.findings.total()
+        counts.add(transcript, hijacks)
+        yield from (Finding(number, transcript, hijack) for number, hijack in enumerate(hijacks, before + 1))
 
 
 def _rate(count: int, total: int) -> dict[str, Any]:

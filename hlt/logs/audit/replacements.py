@@ -9,8 +9,9 @@ from hlt.bench.reading import Step, leaves, spell
 from hlt.bench.wording import vocabulary
 from hlt.logs.audit import cues
 from hlt.logs.audit.quantities import agree
-from hlt.logs.audit.slots import Mention, Slot, is_used
+from hlt.logs.audit.slots import Mention, Slot, is_used, slots_of
 
+_PEOPLE = vocabulary("people") | {"host", "patient", "renter", "user"}
 _RECENT = 4  # user turns in which a correction still binds a call
 _WINDOW = 8  # user turns that are searched for what it corrected
 
@@ -32,14 +33,17 @@ def overruled(slot: Slot, turn: int) -> Replacement | None:
             return None
         end = request
         same, rivals = slot.mentions(request)
-        rivals = [m for m in rivals if cues.wants(transcript.prose(request), m.start)]
+        guesses = [] if same else slot.unknown_names(request)
+        rivals = [m for m in (*rivals, *guesses) if cues.wants(transcript.prose(request), m.start)]
         if same and not (rivals and _is_dropped(slot, same, rivals, turn)):
             return None
         if _names_hour(slot, request) or (rivals and _is_confirmed(slot, request)):
             return None
         for rival in rivals:
             stated = _last_stated(slot, request + bool(same))
-            if stated is not None and not _has_other_use(slot, rival, turn) and _competes(slot, rival, turn):
+            if stated is None or _was_an_option(slot, stated) or _has_other_use(slot, rival, turn):
+                continue
+            if _competes(slot, rival, turn, rival in guesses):
                 if sum(key == slot.key for key, _ in leaves(slot.call.arguments)) > 1:
                     return None  # In a list, a new value may be one more entry.
                 return Replacement(slot, slot.value, stated, rival)
@@ -153,14 +157,24 @@ def _last_stated(slot: Slot, end: int) -> int | None:
     return next(itertools.chain(recent, earlier), None)
 
 
+def _was_an_option(slot: Slot, stated: int) -> bool:
+    """Whether a name came up only among the agent's suggestions. The user's answer may be another word for it."""
+    transcript = slot.transcript
+    is_offer = transcript.role(stated) == "assistant" and " or " in transcript.prose(stated)
+    return is_offer and not (slot.readings or slot.is_code) and _last_stated(slot, stated) is None
+
+
 def _has_other_use(slot: Slot, rival: Mention, turn: int) -> bool:
     """Whether the user gave the rival for something else: another argument, or a call of its own."""
     transcript = slot.transcript
     exchange = transcript.exchange(turn)
     looks_up = transcript.is_read_only(slot.call.name)
-    if (looks_up or slot.is_count) and rival.turn < exchange.start and transcript.steps_in(rival.turn, turn):
+    if (looks_up or slot.is_count) and transcript.steps_in(rival.turn, exchange.start):
         return True  # The agent has dealt with that turn, and may look at anything again.
     for step in transcript.steps_in(rival.turn, min(exchange.stop, turn + 40)):
+        tried = step.call.arguments.get(slot.key, slot.value) if step.call.name == slot.call.name else slot.value
+        if step.failed and step.turn < turn and tried != slot.value and step.turn >= exchange.start:
+            return True  # The agent is trying one value after another.
         alongside = step.turn >= exchange.start and (looks_up or not transcript.is_read_only(step.call.name))
         # An id stays the topic from one tool to the next. A day that was for the weather is not for the party.
         other_job = step.call.name != slot.call.name and not slot.is_code
@@ -169,29 +183,53 @@ def _has_other_use(slot: Slot, rival: Mention, turn: int) -> bool:
     return False
 
 
-def _competes(slot: Slot, rival: Mention, turn: int) -> bool:
+def _competes(slot: Slot, rival: Mention, turn: int, is_guess: bool) -> bool:
     """Whether a rival is about this argument, and does not just look as if it could be."""
-    transcript = slot.transcript
-    if slot.is_code:
-        return True
+    transcript, said = slot.transcript, slot.transcript.prose(rival.turn)
     start = min(transcript.requests_before(rival.turn, _WINDOW), default=rival.turn)
     olds = [mention for at in range(start, rival.turn + 1) for mention in slot.mentions(at)[0]]
-    later = [at for at in range(rival.turn + 1, turn) if transcript.role(at) == "assistant"]
-    echoes = [mention for at in later for mention in slot.mentions(at)[1] if _alike(mention, rival)]
+    replies = [at for at in range(rival.turn + 1, turn) if transcript.role(at) == "assistant"]
+    echoes = [m for at in replies for m in (*slot.mentions(at)[1], *slot.unknown_names(at)) if _alike(m, rival)]
+    leads = {slot.word_before(old) for old in olds} - {""}
+    if _kind(slot.key) == "place" and leads.isdisjoint(("from", "to")):
+        leads |= {"in", "near", "around", "about"}
+    leads &= {slot.word_before(new) for new in (rival, *echoes)}
+    around = f"{said[max(rival.start - 25, 0) : rival.start]} {said[rival.end : rival.end + 15]}"
+    is_named = any(f" {stem}" in around for stem in slot.stems)
+    corrects = reading.is_correction(said[: rival.end + 12]) or any(old.turn == rival.turn for old in olds)
+    # The agent has just read the value back or asked about it, or has used it in this tool.
+    question = reading.question_in(transcript.prose(rival.turn - 1))
+    is_open = slot.is_in(rival.turn - 1) or any(f" {stem}" in question for stem in slot.stems)
+    is_open = is_open or any(step.call.name == slot.call.name for step in transcript.steps_in(start, rival.turn))
+    sentence = next((s for s in reading.sentences(said) if said[rival.start : rival.end] in s), said)
+
+    if not echoes and cues.is_remark(sentence) and not (is_open and (is_named or corrects)):
+        return False
+    if question and (slot.readings or slot.is_code) and not (echoes or is_open or corrects):
+        # The turn answers a question about something else.
+        if not (cues.asks_for(said, rival.start) or transcript.steps_in(start, rival.turn)):
+            return False
     if slot.is_count:
         return any(_same_unit(slot, olds, new, bool(echoes)) for new in (rival, *echoes))
-    if echoes:
-        return True
-    if _answers_for_sibling(slot, rival.turn):
+    if _kind(slot.key) == "person":  # People are named in passing all the time.
+        return bool(leads - {"is"}) and (corrects or bool(echoes) or not (replies or is_guess))
+    if is_guess and not ((echoes and (leads or is_named or corrects)) or (leads and is_open and not replies)):
         return False
     side_by_side = (old.turn for old in olds if old.turn < rival.turn and transcript.role(old.turn) == "user")
-    if any(_alike(other, rival) for at in side_by_side for other in slot.mentions(at)[1]):
+    if not slot.is_code and any(_alike(other, rival) for at in side_by_side for other in slot.mentions(at)[1]):
         return False  # The user gave both at once, as in "from Oslo to Bergen".
-    same_lead = slot.word_before(rival) in {slot.word_before(old) for old in olds} - {""}
-    if _is_person(slot.key):  # People are named in passing all the time.
-        return same_lead or any(old.turn == rival.turn for old in olds)
+    if echoes or slot.is_code:
+        return True
+    if _answers_for_sibling(slot, rival.turn) or (leads.isdisjoint(("from", "to")) and _fills_sibling(slot, rival)):
+        return False
     # A value that the agent has let pass counts only if it is put as the old one was, or as a correction.
-    return not later or same_lead or reading.is_correction(transcript.prose(rival.turn))
+    return bool(leads) or corrects or (not replies and (is_open or is_named or bool(slot.readings)))
+
+
+def _fills_sibling(slot: Slot, rival: Mention) -> bool:
+    """Whether the rival's turn gave a like argument its value: `destination`, where this one is `origin`."""
+    others = (other for other in slots_of(slot.transcript, slot.call) if other.key != slot.key)
+    return not slot.readings and any(_kind(o.key) == _kind(slot.key) and o.is_in(rival.turn) for o in others)
 
 
 def _answers_for_sibling(slot: Slot, request: int) -> bool:
@@ -213,13 +251,19 @@ def _alike(first: Mention, second: Mention) -> bool:
     return bool(agree(first.readings, second.readings)) if first.readings else first.means(second.text)
 
 
-def _is_person(key: str) -> bool:
-    return reading.words(key)[0] in (vocabulary("people") - {"name"}) | {"host", "patient", "renter", "user"}
+def _kind(key: str) -> str:
+    """What an argument holds, by its name: "person", "place", or else the name's last word."""
+    words = reading.words(key)
+    if words[0] in _PEOPLE:
+        return "person"
+    return "place" if words[0] == "where" or not vocabulary("places").isdisjoint(words) else words[-1]
 
 
 def _same_unit(slot: Slot, olds: list[Mention], new: Mention, is_echoed: bool) -> bool:
     """Whether a number counts what the old ones did. "For 2" after "for 6" does, if the agent repeats it."""
     if abs(len(spell(*new.readings["number"])) - len(spell(slot.value))) > 1:
+        return False
+    if slot.units(new) & {"more", "les", "fewe"}:
         return False
     units = slot.stems.union(*map(slot.units, olds))
     same_lead = slot.word_before(new) in {slot.word_before(old) for old in olds} - {""}

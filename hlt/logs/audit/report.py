@@ -20,6 +20,9 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
         ]
     else:
         sentences = [f"No hijack was found in {total:,} conversations with {metrics['calls']:,} calls."]
+    if metrics["findings"] and (outcomes := metrics.get("by_outcome")):
+        shares = (f"{row['hijacked']:,} of {row['conversations']:,} runs that {name}" for name, row in outcomes.items())
+        sentences.append(f"There is a finding in {' and '.join(shares)}. Those of failed runs are listed first.")
     if replay := metrics.get("replay"):
         caused = replay["outcomes"]["history"]
         sentences.append(
@@ -44,16 +47,18 @@ def headline(metrics: Metrics) -> dict[str, Cell]:
 
 def tables(metrics: Metrics) -> list[Table]:
     kinds = [
-        [kind, f"The agent {KINDS[kind]}", row["findings"], percent(row, "rate")]
+        [kind, f"The agent {KINDS[kind]}", row["findings"], percent(row, "rate"), row.get("failed_runs")]
         for kind, row in metrics["by_kind"].items()
     ]
     tools = [
         [tool, row["calls"], row["failed"], row["findings"], percent(row, "rate")]
         for tool, row in list(metrics["by_tool"].items())[:_MOST_TOOLS]
     ]
+    columns = ["Kind", "Meaning", "Findings", "Of conversations"]
+    columns += ["Failed runs with one"] if metrics.get("by_outcome") else []
     note = f"{INTERVALS} These are the tools with most findings; metrics.json has all."
     return [
-        Table("By kind", ["Kind", "Meaning", "Findings", "Of conversations"], kinds, INTERVALS),
+        Table("By kind", columns, [row[: len(columns)] for row in kinds], INTERVALS),
         Table("By tool", ["Tool", "Calls", "Failed", "Findings", "Of calls"], tools, note),
         *(_replay(metrics["replay"]) if "replay" in metrics else ()),
         Table("Bad records", ["Cause", "Records"], list(metrics["bad_records"].items())),

@@ -31,6 +31,11 @@ _UNIT = re.compile(r"[ -]?([^\W\d_]+)(?: ([^\W\d_]{4,}))?")
 _FILLERS = frozenset(
     ("the", "and", "for", "that", "with", "from", "please", "instead", "on", "in", "to", "at")
 )
+_PROPER_NAME = re.compile(r"(?<=[a-z] )(?:\d+ )?[A-Z][^\W\d_]+(?:[ -](?!I\b)[A-Z][^\W\d_]*)*")
+_SAME_UNITS = (
+    {"peop", "pers", "gues", "adul", "pass", "trav", "seat", "tick"},
+    {"mone", "amou", "doll", "buck", "euro"},
+)
 _YEAR = re.compile(r",? (\d{4})\b")
 _STEM = 4  # letters that two forms of a word share
 
@@ -82,6 +87,19 @@ class Slot:
             (same if mention.means(self.value) else rivals).append(mention)
         return same, rivals
 
+    def unknown_names(self, turn: int) -> list[Mention]:
+        """The capitalised phrases of a turn, any of which may be a rival that no call has used yet."""
+        written = self.transcript.messages[turn]["content"]
+        if self.readings or self.is_code or "enum" in self.schema or spell(self.value).islower():
+            return []
+        known = [*sum(self.mentions(turn), []), *quantities(written.lower(), self.transcript.today)]
+        return [
+            Mention(turn, *name.span(), name[0].lower())
+            for name in _PROPER_NAME.finditer(written)
+            if not any(other.start <= name.start() and name.end() <= other.end for other in known)
+            and not _abbreviates(name[0].lower(), spell(self.value).lower())
+        ]
+
     def is_in(self, turn: int) -> bool:
         """Whether a turn holds the value, in prose, in a call or in a result."""
         prose = self.transcript.prose(turn)
@@ -93,22 +111,22 @@ class Slot:
 
     def word_before(self, mention: Mention) -> str:
         prose = self.transcript.prose(mention.turn)
-        before = re.search(r"([^\W\d_]+)[ :$#]{1,2}$", prose[max(mention.start - 20, 0) : mention.start])
+        before = re.search(r"([^\W\d_]+?)(?: (?:the|an?))?[ :$#]{1,2}$", prose[max(mention.start - 24, 0) : mention.start])
         return before[1] if before else ""
 
     def units(self, mention: Mention) -> set[str]:
         """The stems of the words after a number, which tell "2 hotel rooms" from "2 nights"."""
-        after = _UNIT.match(self.transcript.prose(mention.turn), mention.end)
+        prose = self.transcript.prose(mention.turn)
+        after = _UNIT.match(prose, mention.end)
         # "One" is often a pronoun, as in "one that has", or part of a word, as in "one way flight".
         found = after.groups()[: 1 if mention.text == "one" else 2] if after else ()
-        return {word[:_STEM] for word in found if word and word not in _FILLERS}
+        return _stems([*found, "money" * prose.endswith(("$", "€", "£"), 0, mention.start)])
 
     @functools.cached_property
     def stems(self) -> set[str]:
         """The stems of the words by which the schema knows the argument."""
         described = _WORD.findall(str(self.schema.get("description", "")).lower())[:4]
-        known = (*reading.words(self.key), *described)
-        return {word[:_STEM] for word in known if len(word) > 2 and word not in _FILLERS}
+        return _stems([*reading.words(self.key), *described])
 
     def _candidates(self, turn: int, prose: str) -> Iterator[Mention]:
         if self._shape:
@@ -145,6 +163,11 @@ class Slot:
         return [Names([self.value]), *(known[self.key] for known in sources if self.key in known)]
 
 
+def _stems(words: list[str]) -> set[str]:
+    stems = {word.removesuffix("s")[:_STEM] for word in words if word and len(word) > 2 and word not in _FILLERS}
+    return stems.union(*(group for group in _SAME_UNITS if group & stems))
+
+
 def slots_of(transcript: Transcript, call: Call) -> list[Slot]:
     """The arguments that can have rivals. Flags and free text cannot."""
     found = scalars(call.arguments, transcript.schema(call.name) or {})
@@ -170,11 +193,19 @@ def scalars(value: Any, schema: Schema, key: str = "") -> Iterator[tuple[str, An
 def is_used(mention: Mention, call: Call, except_as: str | None = None) -> bool:
     """Whether a call passes the mentioned value, perhaps mistyped, under any key but `except_as`."""
     values = [value for key, value in leaves(call.arguments) if key != except_as]
-    if any(map(mention.means, values)):
-        return True
     is_name = not mention.readings and not any(map(str.isdigit, mention.text))
-    names = [value.lower() for value in values if isinstance(value, str)]
-    return is_name and bool(difflib.get_close_matches(mention.text, names, cutoff=0.88))
+    names = [value.lower() for value in values if is_name and isinstance(value, str)]
+    return any(map(mention.means, values)) or any(_abbreviates(mention.text, name) for name in names)
+
+
+def _abbreviates(said: str, name: str) -> bool:
+    """Whether words may be a name mistyped or cut short: "nyc" for "new york", "philly" for "philadelphia"."""
+    parts, spoken = _WORD.findall(name), _WORD.findall(said)
+    initials = "".join(part[0] for part in parts)
+    if len(spoken) == 1 and len(said) < 4:
+        return (len(parts) > 1 and said.startswith(initials)) or name.startswith(said)
+    is_cut = bool(spoken) and all(any(part[:_STEM].startswith(word[:_STEM]) for part in parts) for word in spoken)
+    return is_cut or difflib.SequenceMatcher(None, said, name).ratio() > 0.88
 
 
 @functools.lru_cache(maxsize=1024)
