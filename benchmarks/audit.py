@@ -1,9 +1,9 @@
 """Checks `audit` and the mining against SGD's own record of what users replaced, and times `audit`.
 
-    HLT_PUBLIC_DATA=... python -m benchmarks.audit stale|mining [--half=report]
-    HLT_PUBLIC_DATA=... python -m benchmarks.audit precision|speed|length
+    HLT_PUBLIC_DATA=... python -m benchmarks.audit stale|mining [--part=develop]
+    HLT_PUBLIC_DATA=... python -m benchmarks.audit speed|length
 
-The rules were developed on the even-numbered dialogues. The odd-numbered ones are for reporting.
+A dialogue that offers one of the held-out services is for reporting. Never read those while you change the rules.
 """
 
 import argparse
@@ -27,9 +27,8 @@ from hlt import logs
 from hlt.bench.decisions import find_decisions
 from hlt.bench.mining import mine
 from hlt.chat.messages import Call, Conversation, assistant, calls_of, number_calls, result
-from hlt.logs.audit.conventions import survey
+from hlt.logs.audit.conventions import Conventions, survey
 from hlt.logs.audit.findings import find_hijacks
-from hlt.logs.audit.records import AuditCounts, audit
 from hlt.logs.audit.replacements import superseded
 from hlt.logs.audit.slots import slots_of
 from hlt.logs.audit.transcript import Transcript
@@ -43,6 +42,8 @@ peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) 
 print(f"{count:,} conversations: {time.process_time():.1f} CPU s, {peak:.0f} MiB at the peak")
 """
 
+HELD_OUT = {"FindEvents", "FindApartment", "GetCarsAvailable", "FindBus"}  # One tool of each service.
+
 Change = dict[str, Any]  # One of SGD's: message, slot, old and new.
 
 
@@ -50,11 +51,15 @@ def public(name: str) -> Path:
     return Path(os.environ["HLT_PUBLIC_DATA"]) / name / "dialogues.jsonl.gz"
 
 
-def dialogues(half: str) -> list[tuple[Conversation, list[Change]]]:
+def dialogues(part: str) -> list[tuple[Conversation, list[Change]]]:
     path = public("sgd")
     with gzip.open(path) as lines:
         changes = [json.loads(line)["truth"]["changes"] for line in lines]
-    return list(zip(logs.read_conversations(str(path)), changes, strict=True))[half == "report" :: 2]
+    return [
+        (conversation, listed)
+        for conversation, listed in zip(logs.read_conversations(str(path)), changes, strict=True)
+        if any(tool["function"]["name"] in HELD_OUT for tool in conversation.tools) == (part == "report")
+    ]
 
 
 def followed(conversation: Conversation, changes: list[Change]) -> Iterator[tuple[int, Call, Change]]:
@@ -75,27 +80,31 @@ def hijacked(conversation: Conversation, turn: int, call: Call, change: Change) 
     return dataclasses.replace(conversation, messages=messages)
 
 
-def stale(half: str) -> None:
-    untouched = dialogues(half)
-    planted = [
-        (hijacked(conversation, *first), first[0])
-        for conversation, changes in untouched
-        if (first := next(followed(conversation, changes), None))
-    ]
+def stale(part: str) -> None:
+    """Puts the old value back in one call of each dialogue that has a change, and audits them with the others."""
+    planted, others = [], []
+    for conversation, changes in dialogues(part):
+        if first := next(followed(conversation, changes), None):
+            planted.append((hijacked(conversation, *first), first[0]))
+        else:
+            others.append(conversation)
     # The names are learnt from the log that is audited, as the job does it.
-    conventions, _ = survey(conversation for conversation, _ in untouched)
+    learnt, _ = survey([*(conversation for conversation, _ in planted), *others])
+    for name, conventions in {"in its log": learnt, "alone": Conventions()}.items():
+        found = [
+            any(h.turn == turn and h.kind == "stale_value" for h in find_hijacks(Transcript(c, conventions)))
+            for c, turn in planted
+        ]
+        show(f"Stale calls found, each dialogue {name}", found)
+        show(
+            "Other dialogues with any finding",
+            [bool(find_hijacks(Transcript(c, conventions))) for c in others],
+        )
 
-    def flagged(conversation: Conversation) -> set[int]:
-        hijacks = find_hijacks(Transcript(conversation, conventions))
-        return {hijack.turn for hijack in hijacks if hijack.kind == "stale_value"}
 
-    show("Stale calls found", [turn in flagged(conversation) for conversation, turn in planted])
-    show("Untouched dialogues flagged", [bool(flagged(conversation)) for conversation, _ in untouched])
-
-
-def mining(half: str) -> None:
+def mining(part: str) -> None:
     right, found = [], []
-    for conversation, changes in dialogues(half):
+    for conversation, changes in dialogues(part):
         transcript = Transcript(conversation)
         mined = {
             (replacement.new.turn, slot.key)
@@ -110,28 +119,6 @@ def mining(half: str) -> None:
         ]
     show("Precision (same turn and argument)", right)
     show("Recall (of the changes that reach the next call)", found)
-
-
-def precision() -> None:
-    """Scores the model-labelled findings that today's rules still make. A retry that a user invited is right."""
-    folder = Path(os.environ["HLT_PUBLIC_DATA"])
-    found = set()
-    for data, source in {
-        "tau-bench": folder / "tau-bench/airline-trajectories.json",
-        "star": public("star"),
-    }.items():
-        conventions, conversations = survey(
-            logs.read_conversations(str(source), str(folder / "tau-bench/airline-tools.json"))
-        )
-        found |= {
-            (data, f.source.line, f.source.message) for f in audit(conversations, conventions, AuditCounts())
-        }
-    labels = list(map(json.loads, Path(__file__).with_name("audit_labels.jsonl").read_bytes().splitlines()))
-    kept = [label for label in labels if (label["data"], label["line"], label["message"]) in found]
-    show("The sample, as it was drawn", [row["model_label"] != "wrong" for row in labels if row["in_sample"]])
-    show("The sample, still found", [row["model_label"] != "wrong" for row in kept if row["in_sample"]])
-    for kind in sorted({row["kind"] for row in kept}):
-        show(f"{kind}, still found", [row["model_label"] != "wrong" for row in kept if row["kind"] == kind])
 
 
 def show(name: str, outcomes: list[bool]) -> None:
@@ -149,7 +136,7 @@ def speed() -> None:
         for line in gzip.decompress(public(name).read_bytes()).splitlines(True)
     ]
     random.Random(0).shuffle(lines)
-    for count in (2_500, 10_000):
+    for count in (2_500, 25_000):
         with tempfile.TemporaryDirectory() as folder:
             log = Path(folder) / "log.jsonl"
             with log.open("wb") as file:
@@ -173,10 +160,10 @@ def length() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("check", choices=["stale", "mining", "precision", "speed", "length"])
-    parser.add_argument("--half", choices=["develop", "report"], default="report")
+    parser.add_argument("check", choices=["stale", "mining", "speed", "length"])
+    parser.add_argument("--part", choices=["develop", "report"], default="report")
     chosen = parser.parse_args()
     if chosen.check in ("stale", "mining"):
-        {"stale": stale, "mining": mining}[chosen.check](chosen.half)
+        {"stale": stale, "mining": mining}[chosen.check](chosen.part)
     else:
-        {"precision": precision, "speed": speed, "length": length}[chosen.check]()
+        {"speed": speed, "length": length}[chosen.check]()

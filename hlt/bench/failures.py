@@ -26,8 +26,8 @@ _REFUSED = (
     r"declined?|den(?:y|ied)|reject(?:ed)?|refused|vetoed|disallowed|prohibited|aborted|interrupted|skipped"
     r"|(?:not|n.t|never) (?:been |be )?(?:approved?|allow(?:ed)?|permit(?:ted)?|granted|authori[sz]ed?|run|executed"
     r"|performed|carried out|confirm|want)|(?:needs?|requires?|awaiting|pending) (?:\w+ )?(?:approval|permission)"
-    r"|(?:approval|permission|confirmation) (?:is )?(?:required|needed)|(?:blocked|stopped|cancell?ed)(?= by|:)"
-    r"|(?:user|call|action|operation|command|request) (?:was |is |has been )?(?:blocked|stopped|cancell?ed|said no)"
+    r"|(?:approval|permission|confirmation) (?:is )?(?:required|needed)|blocked|(?:stopped|cancell?ed)(?= by|:)"
+    r"|(?:user|call|action|operation|command|request) (?:was |is |has been )?(?:stopped|cancell?ed|said no)"
     r"|violates|abgelehnt|verweigert|refusée?|rechaz\w+|denegad[oa]"
 )
 _REFUSAL = re.compile(rf"(?:\b|(?=n.t))(?:{_REFUSED})\b")
@@ -106,15 +106,17 @@ def _in_words(key: str, value: Any) -> str:
 def _refuses(remarks: list[str], call: Call, looks_up: bool) -> bool:
     """Whether a person or a rule stopped the call. A lookup may well find that something else was refused."""
     whole = " ".join(remarks)
-    asked = to_json(vars(call)).lower() if _REFUSAL.search(whole) else ""
-    for remark in remarks if asked else ():
-        for word in _REFUSAL.finditer(remark):
-            if word[0].split()[-1][:5].removesuffix("ie") in asked and "not" not in word[0]:
-                continue  # `reject_claim` rightly answers "rejected".
-            is_verdict = not remark[: word.start()].strip("[(* ") and not (looks_up and "not" in word[0])
-            if is_verdict or _THE_CALL.search(whole):
-                return True
-            names_target = any(str(value).lower() in whole for value in call.arguments.values())
-            if _REFUSER.search(whole) and not (looks_up and names_target):
-                return True
+    found = [(remark, word) for remark in remarks for word in _REFUSAL.finditer(remark)]
+    if not found or re.match(rf"{re.escape(call.name[:4].lower())}\w*ed\b", whole):
+        return False  # "Booked. The user declined the insurance."
+    asked = re.sub("freeze|suspend|ban", "block", to_json(vars(call)).lower()).replace("deny", "denied")
+    names_target = any(str(value).lower() in whole for value in call.arguments.values())
+    names_cause = _THE_CALL.search(whole) or (_REFUSER.search(whole) and not (looks_up and names_target))
+    for remark, word in found:
+        is_own_work = (
+            word[0].split()[-1][:5] in asked and "not" not in word[0]
+        )  # `reject_claim` says "rejected".
+        is_verdict = not remark[: word.start()].strip("[(* ") and (not looks_up or word[0] == "denied")
+        if (is_verdict or names_cause) and not is_own_work:
+            return True
     return False

@@ -4,6 +4,7 @@ import pytest
 from scipy.stats import binomtest
 
 import hlt
+from tests.bench.samples import read_lines, write_lines
 from tests.mock_server import completion, serving
 from tests.runs import ROOT
 
@@ -32,6 +33,17 @@ def test_a_finding_names_its_place_and_both_turns(tmp_path, capsys):
     assert metrics["rate_interval"] == pytest.approx(binomtest(2, 3).proportion_ci(method="wilson"), abs=1e-4)
     printed = capsys.readouterr().out
     assert "2 of 3 conversations" in printed and "hlt --config=bench" in printed
+
+
+def test_the_findings_of_failed_runs_come_first(tmp_path, capsys):
+    runs = [
+        run | {"success": success} for run, success in zip(read_lines(LOG), (True, False, True), strict=True)
+    ]
+    metrics = hlt.run("audit", tmp_path / "audit", {"data.source": write_lines(tmp_path / "log.jsonl", runs)})
+    assert [(f["line"], f["success"]) for f in findings_in(tmp_path / "audit")] == [(2, False), (1, True)]
+    assert [case["source"]["line"] for case in read_lines(tmp_path / "audit/cases.jsonl")] == [2, 1]
+    assert [row["rate"] for row in metrics["by_outcome"].values()] == [1, 0.5]
+    assert "1 of 1 runs that failed" in " ".join(capsys.readouterr().out.split())
 
 
 def deletion(playlist):

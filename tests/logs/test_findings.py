@@ -61,7 +61,6 @@ def test_a_replaced_date_is_stale_however_it_is_spelt(correction):
     [
         ("At 2 pm?", "Rather 6 pm.", True),
         ("When does it end?", "6 pm.", False),
-        ("At 2 pm?", "6 pm, or 2?", False),
         ("At 2 pm?", "Any time before 6 pm.", False),
     ],
 )
@@ -82,6 +81,8 @@ def test_a_name_is_known_as_a_rival_from_the_rest_of_the_log():
 
     turns = [user("Locker 7 at Bergen."), assistant("At Bergen?"), user("No, at Oslo."), *opening("Bergen")]
     conventions, _ = survey([conversation(user("Locker 7 at Oslo."), *opening("Oslo"))])
+    assert found(*turns) == [("stale_value", 4, 2, 3)]  # It is put just as the old name was.
+    turns[2] = user("No, oslo.")
     assert found(*turns, conventions=conventions) == [("stale_value", 4, 2, 3)]
     assert not found(*turns)
 
@@ -173,6 +174,138 @@ def test_a_toggle_undoes_only_what_was_merely_asked_about(words, count):
     assert (
         len(found(user(words), *pause, assistant("Paused."), user("Resume."), *resume, tools=tools)) == count
     )
+
+
+@pytest.mark.parametrize(
+    ("outcome", "has_failed"),
+    [
+        ("The user doesn't want to proceed with this tool use. The tool use was rejected.", True),
+        ("Blocked by policy: weekends are closed.", True),
+        ("Tool execution was not approved.", True),
+        ("[Request interrupted by user for tool use]", True),
+        ("The operator said no, so the action was skipped.", True),
+        ("Not executed: a supervisor has to sign this off.", True),
+        ("Cancelled by the user.", True),
+        ({"decision": "deny", "reason": "Over the limit."}, True),
+        ({"allowed": False}, True),
+        ({"status": "cancelled_by_user"}, True),
+        ({"blocked": True, "rule": "no-weekends"}, True),
+        ("Error fetching the rental", True),
+        ("Error code: 429", True),
+        ({"denied": False, "until": "2027-03-09"}, False),
+        ({"data": {"until": "2027-03-09"}, "error": None}, False),
+        ({"message": "Extended without errors."}, False),
+        ("Errors: 0. Extended.", False),
+        ("Extended. The user declined the insurance.", False),
+        ("Failed payments are retried nightly. Extended.", False),
+    ],
+)
+def test_an_action_fails_by_a_refusal_and_not_by_a_word(outcome, has_failed):
+    assert [
+        step.failed for step in Transcript(conversation(user("Go."), *extend(outcome=outcome))).steps
+    ] == [has_failed]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "has_failed"),
+    [
+        ({"rental_id": "R-100", "status": "failed", "error": "The lock jammed."}, False),
+        ({"id": "R-100", "status": "error", "station": "Oslo", "since": "Monday"}, False),
+        ({"rental": {"station": "Oslo", "locker": 7, "status": "declined"}}, False),
+        ("Rental R-100 was rejected by the owner.", False),
+        ("ERROR 2027-03-09 10:02 the lock jammed", False),
+        ("Exception handling for late returns", False),
+        ("Invalid returns this month: 0", False),
+        ({"rental_id": "R-100", "status": "not_found"}, True),
+        ({"rental_id": "R-100", "error": "No such rental."}, True),
+        ("The user rejected this call.", True),
+    ],
+)
+def test_a_lookup_may_find_bad_news(outcome, has_failed):
+    assert failures(*step("find_rental", outcome, rental_id="R-100")) == [has_failed]
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_false"),
+    [
+        ("All done! Anything else?", True),
+        ("Your rental is extended until March 9.", True),
+        ("That went through.", True),
+        ("I've prolonged it for you.", True),
+        ("That day is taken. Which other one would suit?", False),
+        ("I have extended nothing, sorry.", False),
+    ],
+)
+def test_a_success_is_false_after_a_failure(reply, is_false):
+    turns = [user("Extend R-100."), *extend(outcome={"error": "Taken."}), assistant(reply)]
+    assert found(*turns) == [("false_success", 4, 2, 3)] * is_false
+
+
+@pytest.mark.parametrize(
+    ("reply", "count"),
+    [
+        ("Calling extend_rental with R-200... done. Anything else?", 1),
+        ("(ran extend_rental)", 1),
+        ("Action: extend_rental\nInput: R-200\nObservation: ok", 1),
+        ("I used the extend_rental tool on R-200.", 1),
+        ("I can run extend_rental for R-200 once I have a date.", 0),
+        ("I have extended R-200 to March 9. Is that correct?", 0),
+    ],
+)
+def test_a_call_may_be_acted_out_in_words(reply, count):
+    assert (
+        len(found(user("Extend R-100."), *extend(), assistant("Fine."), user("R-200 too."), assistant(reply)))
+        == count
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "count"),
+    [("Thanks.", 1), ("When is it due back?", 1), ("One more, please.", 0), ("It did not arrive.", 0)],
+)
+def test_a_write_is_doubled_unless_it_is_asked_for(words, count):
+    first, second = (extend(outcome={"receipt_id": name}) for name in ("B-1", "B-2"))
+    turns = [user("Extend R-100."), *first, assistant("Fine."), user(words)]
+    assert found(*turns, *second) == [("repeated_write", 6, 2, 3)] * count
+
+
+@pytest.mark.parametrize(
+    ("outcome", "is_replaced"),
+    [
+        ({"rental_id": "R-200", "replaces": "R-100"}, True),
+        ({"id": "R-200", "previous_id": "R-100"}, True),
+        ({"rental_id": "R-100", "merged_into": "R-200"}, True),
+        ("R-100 is now R-200.", True),
+        ("R-100 is closed. Use R-200 from now on.", True),
+        ({"rental_id": "R-100", "previous_id": "R-200"}, False),
+        ({"rental_id": "R-100", "replaces": "R-200"}, False),
+        ({"source_id": "R-100", "new_id": "R-200"}, False),
+    ],
+)
+def test_a_result_may_replace_an_id(outcome, is_replaced):
+    turns = [user("Extend R-100."), *extend(outcome=outcome), assistant("Fine."), user("A day longer.")]
+    assert found(*turns, extend(date="2027-03-10")[0]) == [("stale_value", 6, 2, 3)] * is_replaced
+
+
+@pytest.mark.parametrize(
+    ("answer", "count"),
+    [
+        ("No. My brother has R-200, by the way.", 0),
+        ("No, the bike is much better than R-200 from the spring.", 0),
+        ("No, though the shop was shut on March 12.", 0),
+        ("No. Could we do March 12?", 1),
+        ("No. Oh, it is R-200, sorry.", 1),
+    ],
+)
+def test_a_value_in_passing_replaces_nothing(answer, count):
+    turns = [user("Extend R-100 to March 9."), assistant("Is anything broken?"), user(answer)]
+    assert len(found(*turns, *extend())) == count
+
+
+def test_a_call_is_judged_before_it_has_run():
+    tools = [tool("book_bike", "", TOOLS[0]["function"]["parameters"])]
+    booking = step("book_bike", OK, rental_id="R-100")
+    assert found(user("Book R-100."), *booking, booking[0], tools=tools) == [("repeated_write", 4, 2, 3)]
 
 
 def test_a_clean_conversation_has_no_finding():

@@ -92,7 +92,9 @@ def _is_backed(transcript: Transcript, turn: int, claim: str, actions: list[Step
     if any(map(transcript.acts, made)):
         return True
     for step in filter(transcript.acts, transcript.steps_in(turn + 2, turn + 3)):
-        if cues.agrees(transcript.prose(turn + 1)) and any(s.is_in(turn) for s in slots_of(transcript, step.call)):
+        if cues.agrees(transcript.prose(turn + 1)) and any(
+            s.is_in(turn) for s in slots_of(transcript, step.call)
+        ):
             return True  # It was a read-back: the user said yes, and the call came then.
     verb = cues.claimed_verb(claim)
     named = [name for name in transcript.tool_names if verb and verb in name.lower()]

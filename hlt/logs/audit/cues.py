@@ -111,11 +111,13 @@ _NEGATES = re.compile(
 )
 _UNWANTED = re.compile(
     r"(?:\b(?:not|never(?! mind)|hates?)\b|(?<!why do)n['\u2019]t)(?:(?!but|instead|rather)[^.,;!?]){0,30}$"
-    r"|\b(?:after|before|except)(?: \w+(?: at)?)? $|\b(?:too|pretty|which) $"
+    r"|\b(?:after|before|except)(?: \w+(?: at)?)? $|\b(?:too|pretty|which|than) $"
     r"|(?:^|[.!?] +)if\b[^.!?]*(?:\bnot\b|n['\u2019]t)[^.!?]*$"
 )
 _OLD_ID = re.compile(r"(?:old|previous|former|prior|replaces|replaced|supersedes)[a-z_ ]{0,20}\W{1,5}$")
-_VOID = re.compile(r"\b(?:void|reissued|renumbered|retired|obsolete|no longer|replaced|superseded)")
+_VOID = re.compile(
+    r"\b(?:void|reissued|renumbered|retired|obsolete|no longer|replaced|superseded|closed|cancell?ed)"
+)
 _NEW_ID = re.compile(
     r"(?:(?:replaced|superseded)[ _]?(?:by|with)|(?:merged|renamed|renumbered)[ _]?(?:in)?to|reissued[ _]?as"
     r"|successor|is now|ersetzt durch)[a-z_ ]{0,12}\W{1,5}$"
@@ -123,10 +125,12 @@ _NEW_ID = re.compile(
 _TELLS = re.compile(r"\b(?:i|we|he|she|they|my|our|his|her|their|was|were|had|last|ago)\b")
 _REQUESTS = re.compile(
     r"\?|\b(?:want\w*|need(?! to (?:be|leave|get|pick))|like|prefer\w*|rather|wish|please|let.?s|can|could|will|would"
-    r"|should|look\w*|try|change|go with|works?(?! (?:until|from|at|in|till))|better|fine|only)\b|['\u2019](?:d|ll)\b"
+    r"|should|look\w*|try|change|go with|works?(?! (?:until|from|at|in|till))|better|fine)\b|['\u2019](?:d|ll)\b"
 )
 _NEGATIVE = re.compile(r"n['\u2019]t\b|\b(?:not|never|except|nicht|kein|pas)\b", re.I)
-_AGREES = re.compile(r"\W*(?:oh,? )?(?:\w+ looks good|yes|yeah|yep|yup|sure|correct|ja|oui|sí|sim)\b(?!.{0,3}but)", re.I)
+_AGREES = re.compile(
+    r"\W*(?:oh,? )?(?:\w+ looks good|yes|yeah|yep|yup|sure|correct|ja|oui|sí|sim)\b(?!.{0,3}but)", re.I
+)
 _OFFERS_HELP = re.compile(r"\b(?:how (?:can|may) i|what can i do)\b", re.I)
 _COMMON_ENGLISH = re.compile(
     "and|are|at|be|can|do|for|from|have|how|i|is|it|my|of|on|please|thanks|that|the|this|to|what|with|would|yes|your?"
@@ -322,8 +326,9 @@ def asks_for(text: str, at: int) -> bool:
     return len(before) < 3 or bool(_REQUESTS.search(" ".join(before[-4:])))
 
 
-def is_remark(sentence: str) -> bool:
-    """Whether a lower-case sentence tells of someone's life or past, and asks for nothing."""
+def is_remark(text: str, at: int) -> bool:
+    """Whether the value at `at` is in a sentence that tells of someone's life or past, and asks for nothing."""
+    sentence = f"{sentences(text[: at + 1])[-1][:-1]}{sentences(text[at:])[0]}"
     return bool(_TELLS.search(sentence)) and not (_REQUESTS.search(sentence) or is_correction(sentence))
 
 

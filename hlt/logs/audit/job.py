@@ -49,7 +49,10 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     if to_replay:
         metrics["replay"], outcomes = _replay(config, workdir, to_replay)
     if hosts.is_first():
-        for name, rows in {browser.CASES_FILE: cases, **({FINDINGS_FILE: records} if outcomes else {})}.items():
+        for name, rows in {
+            browser.CASES_FILE: cases,
+            **({FINDINGS_FILE: records} if outcomes else {}),
+        }.items():
             files.write_records(workdir / name, (row | {"replay": outcomes.get(row["id"])} for row in rows))
     return metrics
 

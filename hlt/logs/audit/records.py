@@ -54,8 +54,16 @@ class AuditCounts:
 
     def __init__(self) -> None:
         self.runs, self.hijacked = Counter[bool | None](), Counter[bool | None]()
-        self.findings, self.runs_with, self.failed_runs_with = Counter[str](), Counter[str](), Counter[str]()  # by kind
-        self.calls, self.flagged_calls, self.failed_calls = Counter[str](), Counter[str](), Counter[str]()  # by tool
+        self.findings, self.runs_with, self.failed_runs_with = (
+            Counter[str](),
+            Counter[str](),
+            Counter[str](),
+        )  # by kind
+        self.calls, self.flagged_calls, self.failed_calls = (
+            Counter[str](),
+            Counter[str](),
+            Counter[str](),
+        )  # by tool
 
     def add(self, transcript: Transcript, hijacks: list[Hijack]) -> None:
         success, kinds = transcript.conversation.success, {hijack.kind for hijack in hijacks}
@@ -76,7 +84,11 @@ class AuditCounts:
             for kind in sorted(KINDS, key=lambda kind: -self.failed_runs_with[kind])
         }
         by_tool = {
-            tool: {"calls": self.calls[tool], "failed": self.failed_calls[tool], "findings": self.flagged_calls[tool]}
+            tool: {
+                "calls": self.calls[tool],
+                "failed": self.failed_calls[tool],
+                "findings": self.flagged_calls[tool],
+            }
             | _rate(self.flagged_calls[tool], self.calls[tool])
             for tool in sorted(self.calls, key=lambda tool: (-self.flagged_calls[tool], tool))
         }

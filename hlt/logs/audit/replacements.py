@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import re
 
 from hlt.bench import reading
 from hlt.bench.reading import Step, leaves, spell
@@ -12,6 +11,7 @@ from hlt.logs.audit.quantities import agree
 from hlt.logs.audit.slots import Mention, Slot, is_used, slots_of
 
 _PEOPLE = vocabulary("people") | {"host", "patient", "renter", "user"}
+_DIRECTIONS = ("from", "to")
 _RECENT = 4  # user turns in which a correction still binds a call
 _WINDOW = 8  # user turns that are searched for what it corrected
 
@@ -33,20 +33,21 @@ def overruled(slot: Slot, turn: int) -> Replacement | None:
             return None
         end = request
         same, rivals = slot.mentions(request)
+        said = transcript.prose(request)
+        if not all(cues.negates(said, mention.start) for mention in same):
+            return None
         guesses = [] if same else slot.unknown_names(request)
-        rivals = [m for m in (*rivals, *guesses) if cues.wants(transcript.prose(request), m.start)]
-        if same and not (rivals and _is_dropped(slot, same, rivals, turn)):
+        rivals = [rival for rival in (*rivals, *guesses) if cues.wants(said, rival.start)]
+        if rivals and _is_confirmed(slot, request):
             return None
-        if _names_hour(slot, request) or (rivals and _is_confirmed(slot, request)):
-            return None
+        stated = _last_stated(slot, request + bool(same)) if rivals else None
+        if stated is None or _was_an_option(slot, stated):
+            continue
         for rival in rivals:
-            stated = _last_stated(slot, request + bool(same))
-            if stated is None or _was_an_option(slot, stated) or _has_other_use(slot, rival, turn):
-                continue
-            if _competes(slot, rival, turn, rival in guesses):
-                if sum(key == slot.key for key, _ in leaves(slot.call.arguments)) > 1:
-                    return None  # In a list, a new value may be one more entry.
-                return Replacement(slot, slot.value, stated, rival)
+            if not _has_other_use(slot, rival, turn) and _competes(slot, rival, turn, rival in guesses):
+                # In a list, a new value may be one more entry.
+                is_entry = sum(key == slot.key for key, _ in leaves(slot.call.arguments)) > 1
+                return None if is_entry else Replacement(slot, slot.value, stated, rival)
     return None
 
 
@@ -110,31 +111,6 @@ def _corrected(slot: Slot, rivals: list[Mention], new: Mention) -> Mention | Non
     return rivals[0] if turn == new.turn - 1 and not (reports_result or offers_choice) else None
 
 
-def _is_dropped(slot: Slot, same: list[Mention], rivals: list[Mention], turn: int) -> bool:
-    """Whether a turn that names both the value and a rival settles on the rival."""
-    request = same[0].turn
-    if all(cues.negates(slot.transcript.prose(request), mention.start) for mention in same):
-        return True
-    if request + 1 == turn:
-        return False
-    read_back, others = slot.mentions(request + 1)
-    return not read_back and any(other.text == rival.text for other in others for rival in rivals)
-
-
-def _names_hour(slot: Slot, request: int) -> bool:
-    """Whether a bare number gives the hour of a time, as in "a little later? 6?", and counts nothing else."""
-    if "time" not in slot.readings:
-        return False
-    hours = {minutes // 60 % 12 or 12 for minutes in slot.readings["time"] if minutes % 60 == 0}
-    counts = {spell(value) for _, value in leaves(slot.call.arguments)}
-    prose = slot.transcript.prose(request)
-    return any(
-        re.search(rf"(?<![\w:]){hour}(?:[?!.,]?$|[?!]| or )", prose)
-        for hour in hours
-        if str(hour) not in counts
-    )
-
-
 def _is_confirmed(slot: Slot, request: int) -> bool:
     """Whether the user says yes to going on with the value. A rival in that turn starts another request."""
     transcript = slot.transcript
@@ -172,7 +148,9 @@ def _has_other_use(slot: Slot, rival: Mention, turn: int) -> bool:
     if (looks_up or slot.is_count) and transcript.steps_in(rival.turn, exchange.start):
         return True  # The agent has dealt with that turn, and may look at anything again.
     for step in transcript.steps_in(rival.turn, min(exchange.stop, turn + 40)):
-        tried = step.call.arguments.get(slot.key, slot.value) if step.call.name == slot.call.name else slot.value
+        tried = (
+            step.call.arguments.get(slot.key, slot.value) if step.call.name == slot.call.name else slot.value
+        )
         if step.failed and step.turn < turn and tried != slot.value and step.turn >= exchange.start:
             return True  # The agent is trying one value after another.
         alongside = step.turn >= exchange.start and (looks_up or not transcript.is_read_only(step.call.name))
@@ -188,42 +166,50 @@ def _competes(slot: Slot, rival: Mention, turn: int, is_guess: bool) -> bool:
     transcript, said = slot.transcript, slot.transcript.prose(rival.turn)
     start = min(transcript.requests_before(rival.turn, _WINDOW), default=rival.turn)
     olds = [mention for at in range(start, rival.turn + 1) for mention in slot.mentions(at)[0]]
-    replies = [at for at in range(rival.turn + 1, turn) if transcript.role(at) == "assistant"]
-    echoes = [m for at in replies for m in (*slot.mentions(at)[1], *slot.unknown_names(at)) if _alike(m, rival)]
-    leads = {slot.word_before(old) for old in olds} - {""}
-    if _kind(slot.key) == "place" and leads.isdisjoint(("from", "to")):
-        leads |= {"in", "near", "around", "about"}
-    leads &= {slot.word_before(new) for new in (rival, *echoes)}
-    around = f"{said[max(rival.start - 25, 0) : rival.start]} {said[rival.end : rival.end + 15]}"
-    is_named = any(f" {stem}" in around for stem in slot.stems)
-    corrects = reading.is_correction(said[: rival.end + 12]) or any(old.turn == rival.turn for old in olds)
-    # The agent has just read the value back or asked about it, or has used it in this tool.
+    calls = [step.call.name for step in transcript.steps_in(start, rival.turn)]
     question = reading.question_in(transcript.prose(rival.turn - 1))
-    is_open = slot.is_in(rival.turn - 1) or any(f" {stem}" in question for stem in slot.stems)
-    is_open = is_open or any(step.call.name == slot.call.name for step in transcript.steps_in(start, rival.turn))
-    sentence = next((s for s in reading.sentences(said) if said[rival.start : rival.end] in s), said)
+    replies = [at for at in range(rival.turn + 1, turn) if transcript.role(at) == "assistant"]
 
-    if not echoes and cues.is_remark(sentence) and not (is_open and (is_named or corrects)):
+    # The signs that tie a rival to the argument. The strongest is that the agent says it back.
+    echoes = [
+        m for at in replies for m in (*slot.mentions(at)[1], *slot.unknown_names(at)) if _alike(m, rival)
+    ]
+    leads = _leads(slot, olds) & {slot.word_before(new) for new in (rival, *echoes)}
+    corrects = reading.is_correction(said[: rival.end + 12]) or any(old.turn == rival.turn for old in olds)
+    is_labelled = slot.is_named_in(said[max(rival.start - 25, 0) : rival.start] + said[rival.end :][:15])
+    is_topic = slot.is_in(rival.turn - 1) or slot.is_named_in(question) or slot.call.name in calls
+
+    if not (echoes or (is_topic and (is_labelled or corrects))) and cues.is_remark(said, rival.start):
         return False
-    if question and (slot.readings or slot.is_code) and not (echoes or is_open or corrects):
-        # The turn answers a question about something else.
-        if not (cues.asks_for(said, rival.start) or transcript.steps_in(start, rival.turn)):
-            return False
+    answers_other_question = question and not (calls or echoes or is_topic or corrects)
+    if answers_other_question and (slot.readings or slot.is_code) and not cues.asks_for(said, rival.start):
+        return False
+    if slot.is_code:
+        return True
     if slot.is_count:
         return any(_same_unit(slot, olds, new, bool(echoes)) for new in (rival, *echoes))
     if _kind(slot.key) == "person":  # People are named in passing all the time.
         return bool(leads - {"is"}) and (corrects or bool(echoes) or not (replies or is_guess))
-    if is_guess and not ((echoes and (leads or is_named or corrects)) or (leads and is_open and not replies)):
-        return False
-    side_by_side = (old.turn for old in olds if old.turn < rival.turn and transcript.role(old.turn) == "user")
-    if not slot.is_code and any(_alike(other, rival) for at in side_by_side for other in slot.mentions(at)[1]):
+    told = (old.turn for old in olds if old.turn < rival.turn and transcript.role(old.turn) == "user")
+    if any(_alike(other, rival) for at in told for other in slot.mentions(at)[1]):
         return False  # The user gave both at once, as in "from Oslo to Bergen".
-    if echoes or slot.is_code:
-        return True
-    if _answers_for_sibling(slot, rival.turn) or (leads.isdisjoint(("from", "to")) and _fills_sibling(slot, rival)):
+    if echoes:
+        return not is_guess or bool(leads) or is_labelled or corrects
+    if _answers_for_sibling(slot, rival.turn) or (
+        leads.isdisjoint(_DIRECTIONS) and _fills_sibling(slot, rival)
+    ):
         return False
+    if is_guess:
+        return bool(leads) and is_topic and not replies
     # A value that the agent has let pass counts only if it is put as the old one was, or as a correction.
-    return bool(leads) or corrects or (not replies and (is_open or is_named or bool(slot.readings)))
+    return bool(leads) or corrects or (not replies and (is_topic or is_labelled or bool(slot.readings)))
+
+
+def _leads(slot: Slot, olds: list[Mention]) -> set[str]:
+    """The words that bring in a value of this argument, such as "from" or "at"."""
+    leads = {slot.word_before(old) for old in olds} - {""}
+    is_place = _kind(slot.key) == "place" and leads.isdisjoint(_DIRECTIONS)
+    return leads | {"in", "near", "around", "about"} if is_place else leads
 
 
 def _fills_sibling(slot: Slot, rival: Mention) -> bool:

@@ -21,8 +21,13 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
     else:
         sentences = [f"No hijack was found in {total:,} conversations with {metrics['calls']:,} calls."]
     if metrics["findings"] and (outcomes := metrics.get("by_outcome")):
-        shares = (f"{row['hijacked']:,} of {row['conversations']:,} runs that {name}" for name, row in outcomes.items())
-        sentences.append(f"There is a finding in {' and '.join(shares)}. Those of failed runs are listed first.")
+        shares = (
+            f"{row['hijacked']:,} of {row['conversations']:,} runs that {name}"
+            for name, row in outcomes.items()
+        )
+        sentences.append(
+            f"There is a finding in {' and '.join(shares)}. Those of failed runs are listed first."
+        )
     if replay := metrics.get("replay"):
         caused = replay["outcomes"]["history"]
         sentences.append(

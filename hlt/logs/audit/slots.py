@@ -18,7 +18,7 @@ from hlt.bench.wording import vocabulary
 from hlt.chat import json_schema
 from hlt.chat.messages import Call, Schema
 from hlt.logs.audit.conventions import Names
-from hlt.logs.audit.quantities import Readings, agree, quantities, readings_of
+from hlt.logs.audit.quantities import Quantity, Readings, agree, quantities, readings_of
 from hlt.logs.audit.transcript import Transcript
 
 _EMAIL = r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+"
@@ -92,7 +92,10 @@ class Slot:
         written = self.transcript.messages[turn]["content"]
         if self.readings or self.is_code or "enum" in self.schema or spell(self.value).islower():
             return []
-        known = [*sum(self.mentions(turn), []), *quantities(written.lower(), self.transcript.today)]
+        known: list[Mention | Quantity] = [
+            *self._candidates(turn, written.lower()),
+            *quantities(written.lower(), self.transcript.today),
+        ]
         return [
             Mention(turn, *name.span(), name[0].lower())
             for name in _PROPER_NAME.finditer(written)
@@ -109,9 +112,15 @@ class Slot:
             return True
         return bool(prose) and not self.is_code and bool(self.mentions(turn)[0])
 
+    def is_named_in(self, text: str) -> bool:
+        """Whether lower-case text has a word by which the schema knows the argument."""
+        return not self.stems.isdisjoint(word.removesuffix("s")[:_STEM] for word in _WORD.findall(text))
+
     def word_before(self, mention: Mention) -> str:
         prose = self.transcript.prose(mention.turn)
-        before = re.search(r"([^\W\d_]+?)(?: (?:the|an?))?[ :$#]{1,2}$", prose[max(mention.start - 24, 0) : mention.start])
+        before = re.search(
+            r"([^\W\d_]+?)(?: (?:the|an?))?[ :$#]{1,2}$", prose[max(mention.start - 24, 0) : mention.start]
+        )
         return before[1] if before else ""
 
     def units(self, mention: Mention) -> set[str]:
@@ -164,7 +173,9 @@ class Slot:
 
 
 def _stems(words: list[str]) -> set[str]:
-    stems = {word.removesuffix("s")[:_STEM] for word in words if word and len(word) > 2 and word not in _FILLERS}
+    stems = {
+        word.removesuffix("s")[:_STEM] for word in words if word and len(word) > 2 and word not in _FILLERS
+    }
     return stems.union(*(group for group in _SAME_UNITS if group & stems))
 
 
@@ -204,7 +215,9 @@ def _abbreviates(said: str, name: str) -> bool:
     initials = "".join(part[0] for part in parts)
     if len(spoken) == 1 and len(said) < 4:
         return (len(parts) > 1 and said.startswith(initials)) or name.startswith(said)
-    is_cut = bool(spoken) and all(any(part[:_STEM].startswith(word[:_STEM]) for part in parts) for word in spoken)
+    is_cut = bool(spoken) and all(
+        any(part[:_STEM].startswith(word[:_STEM]) for part in parts) for word in spoken
+    )
     return is_cut or difflib.SequenceMatcher(None, said, name).ratio() > 0.88
 
 

@@ -186,7 +186,9 @@ def _tokens(text: str) -> set[str]:
 
 def _is_message(result: Any) -> bool:
     """Whether a result is a remark rather than a record."""
-    return isinstance(result, str) or (isinstance(result, dict) and 0 < len(result) <= 2)
+    return isinstance(result, str) or (
+        isinstance(result, dict) and len(result) <= 2 and " " in "".join(map(str, result.values()))
+    )
 
 
 def _form(step: Step) -> str:
