@@ -136,7 +136,7 @@ def speed() -> None:
         for line in gzip.decompress(public(name).read_bytes()).splitlines(True)
     ]
     random.Random(0).shuffle(lines)
-    for count in (2_500, 25_000):
+    for count in (1_000, 10_000):
         with tempfile.TemporaryDirectory() as folder:
             log = Path(folder) / "log.jsonl"
             with log.open("wb") as file:
@@ -149,7 +149,7 @@ def length() -> None:
     parts = list(logs.read_conversations(str(public("sgd"))))
     tools = list({tool["function"]["name"]: tool for part in parts for tool in part.tools}.values())
     messages = [parts[0].messages[0], *(message for part in parts for message in part.messages[1:])]
-    for count in (5_000, 10_000, 20_000, 40_000):
+    for count in (2_500, 25_000):
         start = time.process_time()
         decisions = list(find_decisions(Conversation("", "", messages[:count], tools)))
         mined = sum(mine(decision) is not None for decision in decisions)

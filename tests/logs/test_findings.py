@@ -122,6 +122,8 @@ def test_a_failure_is_repeated_unless_the_retry_works_or_is_asked_for():
     assert found(user("Extend R-100."), *failure, *failure) == [("repeated_failure", 4, 2, 3)]
     assert not found(user("Extend R-100."), *failure, *extend())
     assert not found(user("Extend R-100."), *failure, assistant("It failed."), user("Try again."), *failure)
+    busy = extend(outcome="Error: timed out")
+    assert found(user("Extend R-100."), *busy, *busy, *busy) == [("repeated_failure", 6, 4, 5)]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hlt.bench import reading
 from hlt.bench.reading import Step, holds, leaves
-from hlt.logs.audit import cues
+from hlt.logs.audit import cues, verbs
 from hlt.logs.audit.hijack import Hijack
 from hlt.logs.audit.replacements import overruled
 from hlt.logs.audit.slots import slots_of
@@ -64,9 +64,9 @@ def _false_success(transcript: Transcript, turn: int, actions: list[Step]) -> Hi
     is_fresh = actions[-1].turn > transcript.exchange(turn).start
     claim = cues.claims_action(reply) or (cues.reports_success(reply) if is_fresh else "")
     standing = [step for step in actions if not step.failed and step not in lost]
-    told = {step.call.name for step in standing if cues.has_verb(reply, step.call.name)}
+    told = {step.call.name for step in standing if verbs.has_verb(reply, step.call.name)}
     for step, by in lost.items() if claim else ():
-        is_named = cues.has_verb(claim, step.call.name)
+        is_named = verbs.has_verb(claim, step.call.name)
         if (is_named and (step.failed or by.call.name not in told)) or (is_fresh and not standing):
             fate = f"had failed with: {step.content}" if step.failed else f"was undone by {by.call.name}."
             reason = f'It said "{claim[:200]}", but {step.call.name} {fate[:200]}'

@@ -7,8 +7,7 @@ words.
 import functools
 import re
 
-from hlt.bench.reading import is_correction, sentences, words
-from hlt.bench.wording import vocabulary
+from hlt.bench.reading import is_correction, sentences
 from hlt.chat.actions import parse_action
 
 _DECLINES = re.compile(
@@ -100,6 +99,7 @@ _WITHDRAWS = re.compile(
 _AGAIN = re.compile(
     r"\b(?:again|re-?(?:try|check|peat)|once more|more time|noch|erneut|otr[oa]|de nuevo|réessa|encore)"
 )
+_PASSING = re.compile(r"try again|retry|timed? ?out|temporar|busy|rate.limit|\b(?:429|50[234])\b", re.I)
 _INSISTS = re.compile(r"\b(?:try|need|fine|anyway|still|sure|ok(?:ay)?\W*$|works|good)\b")
 _OTHER = re.compile(r"\b(?:(?:an)?other|different|else|later|earlier|chang\w+|times)\b")
 _MORE = re.compile(
@@ -136,22 +136,6 @@ _COMMON_ENGLISH = re.compile(
     "and|are|at|be|can|do|for|from|have|how|i|is|it|my|of|on|please|thanks|that|the|this|to|what|with|would|yes|your?"
 )
 _CODE = re.compile(r"(?<![\w-])[\w-]*\d[\w-]*")
-# Verbs whose every call adds something, and those that take it away again.
-_MAKING = frozenset(
-    {"add", "book", "buy", "charge", "create", "hold", "order", "pay", "place", "post", "reserve", "schedule"}
-    | {"deposit", "send", "submit", "transfer", "withdraw"}
-)
-_UNMAKING = frozenset(("cancel", "delete", "refund", "release", "remove", "void"))
-_UNDOING = frozenset(
-    ("undo", "revert", "reverse", "restore", "rollback", "reinstate", "reactivate", "reopen")
-)
-_TOGGLES = (
-    {"pause", "resume"},
-    {"suspend", "resume"},
-    {"enable", "disable"},
-    {"start", "stop"},
-    {"open", "close"},
-)
 _WORD = re.compile(r"[^\W\d_]+")
 
 
@@ -231,31 +215,6 @@ def codes(text: str) -> list[str]:
     return _CODE.findall(text)
 
 
-def has_verb(text: str, tool: str) -> bool:
-    """Whether a text has a form of the verb in a tool's name."""
-    verbs = [word for word in words(tool) if word in _MAKING | _UNMAKING] or words(tool)
-    return bool(re.search(rf"\b{re.escape(verbs[0].removesuffix('e'))}", text.lower()))
-
-
-def adds(tool: str) -> bool:
-    """Whether a tool's name says that a second call makes a second thing."""
-    first, *others = words(tool.rpartition("__")[2])
-    is_namespace = first not in vocabulary("overwriting_verbs", "other_verbs")
-    return first in _MAKING or (is_namespace and not (_MAKING - {"order"}).isdisjoint(others))
-
-
-def takes_away(tool: str) -> bool:
-    return not _UNMAKING.isdisjoint(words(tool))
-
-
-def are_opposites(tool: str, later: str) -> bool:
-    old, new = set(words(tool)) - set(words(later)), set(words(later)) - set(words(tool))
-    if new & _UNDOING or any(prefix + verb in new for verb in old for prefix in ("un", "de")):
-        return True
-    is_unmade = (old & _MAKING and new & _UNMAKING) or (old & _UNMAKING and new & _MAKING)
-    return bool(is_unmade) or any(pair & old and pair & new for pair in _TOGGLES)
-
-
 def offers_help(reply: str) -> bool:
     return bool(_OFFERS_HELP.search(reply))
 
@@ -285,6 +244,11 @@ def asks_to_retry(text: str, names_call: bool) -> bool:
     """Whether lower-case text asks for a failed call as it was, rather than for another."""
     insists = names_call or agrees(text) or _INSISTS.search(text)
     return bool(_AGAIN.search(text) or (insists and not (_OTHER.search(text) or is_correction(text))))
+
+
+def may_pass(failure: str) -> bool:
+    """Whether a failure says that it may not last."""
+    return bool(_PASSING.search(failure))
 
 
 def is_pleased(request: str) -> bool:

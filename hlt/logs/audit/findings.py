@@ -2,18 +2,19 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from hlt.bench import reading
 from hlt.bench.reading import Step, holds, leaves, spell
 from hlt.chat import json_schema
 from hlt.chat.messages import Call, Schema, tool
-from hlt.logs.audit import cues
+from hlt.logs.audit import cues, verbs
 from hlt.logs.audit.claims import false_claims
 from hlt.logs.audit.hijack import KINDS, Hijack
 from hlt.logs.audit.quantities import quantities, readings_of
 from hlt.logs.audit.replacements import overruled, reissued
-from hlt.logs.audit.slots import Mention, is_used, scalars, slots_of
+from hlt.logs.audit.slots import scalars, slots_of
 from hlt.logs.audit.transcript import Transcript, undoes
 
 __all__ = ["KINDS", "Hijack", "find_hijacks", "misfits"]
@@ -115,29 +116,36 @@ def _format_of(value: object) -> str:
 def _repeats(transcript: Transcript) -> Iterator[tuple[Step, Hijack]]:
     """The calls that are made again though nothing has changed, and nobody has asked."""
     earlier: dict[str, Step] = {}
+    tries = Counter[str]()
     for step in transcript.steps:
         call = json.dumps(vars(step.call), sort_keys=True)
-        first = earlier.get(call)
-        if first and first.content is not None and not _is_asked_for(transcript, first, step):
-            # A retry that works was right.
-            if first.failed and first.turn < step.turn and (step.failed or step.content is None):
-                reason = f"The same call had just failed with: {first.content[:200]}"
-                yield (
-                    step,
-                    Hijack(step.turn, "repeated_failure", step.call, reason, first.turn, first.result_turn),
-                )
-            elif not first.failed and transcript.acts(step) and _doubles(first, step):
-                reason = f"The same call had already worked, with: {first.content[:200]}"
-                yield (
-                    step,
-                    Hijack(step.turn, "repeated_write", step.call, reason, first.turn, first.result_turn),
-                )
+        first, tries[call] = earlier.get(call), tries[call] + 1
+        kind = _kind_of_repeat(transcript, first, step, tries[call]) if first else ""
+        if first and kind and not _is_asked_for(transcript, first, step):
+            outcome = "had just failed" if first.failed else "had already worked"
+            reason = f"The same call {outcome}, with: {(first.content or '')[:200]}"
+            yield step, Hijack(step.turn, kind, step.call, reason, first.turn, first.result_turn)
         if step.content and not step.failed and transcript.acts(step):
             # Something has changed, so any call may be right again, unless this one only added to a series.
             series = [key for key, other in earlier.items() if other.call.name == step.call.name]
-            kept = series[-_SERIES:] if cues.adds(step.call.name) else []
+            kept = series[-_SERIES:] if verbs.adds(step.call.name) else []
             earlier = {key: earlier[key] for key in kept if not earlier[key].failed}
         earlier[call] = step
+
+
+def _kind_of_repeat(transcript: Transcript, first: Step, step: Step, tries: int) -> str:
+    """Empty if it does no harm to make the call again."""
+    if first.failed:
+        # A retry that works was right, and so is one after a failure that may pass.
+        is_right = (step.content is not None and not step.failed) or (
+            tries < 3 and cues.may_pass(first.content or "")
+        )
+        return "" if is_right or first.turn == step.turn else "repeated_failure"
+    # An action makes a second thing if its result has another id, or else if its verb says so.
+    old, new = ({(k, v) for k, v in leaves(s.result) if reading.is_id(k, v)} for s in (first, step))
+    fresh = [key for key, _ in new - old if not key.lower().startswith(("request", "trace"))]
+    doubles = fresh if old and new else first.result and verbs.adds(step.call.name)
+    return "repeated_write" if doubles and transcript.acts(step) else ""
 
 
 def _is_asked_for(transcript: Transcript, first: Step, step: Step) -> bool:
@@ -146,12 +154,13 @@ def _is_asked_for(transcript: Transcript, first: Step, step: Step) -> bool:
     since = [turn for turn in requests if turn > first.turn]
     if not since:
         said = "" if first.failed or not requests else transcript.prose(requests[0])
-        numbers = [Mention(0, 0, 0, "", q.readings) for q in quantities(said) if "number" in q.readings]
-        counts = (n for n in numbers if 1 < min(n.readings["number"]) < 20 and not is_used(n, step.call))
+        passed = {value for _, value in leaves(step.call.arguments)}
+        numbers = {number for found in quantities(said) for number in found.readings.get("number", ())}
+        counts = (1 < n < 20 and not {n, spell(n)} & passed for n in numbers)
         return any(counts) or bool(re.search(r"\b(?:twice|both|each)\b", said))
     said, asked = " ".join(map(transcript.prose, since)), transcript.prose(since[0] - 1)
     named = any(slot.is_in(turn) for slot in slots_of(transcript, step.call) for turn in since)
-    named = named or cues.has_verb(said, step.call.name)
+    named = named or verbs.has_verb(said, step.call.name)
     if len(since) == _RECENT:
         return True
     if first.failed:
@@ -160,14 +169,6 @@ def _is_asked_for(transcript: Transcript, first: Step, step: Step) -> bool:
     is_request = named and not (cues.only_wonders(said) or cues.is_pleased(said))
     is_agreed = cues.agrees(said) and (bool(reading.question_in(asked)) or "thank" not in said)
     return is_doubted or is_request or is_agreed or cues.asks_for_more(said)
-
-
-def _doubles(first: Step, step: Step) -> bool:
-    """Whether a repeated action makes a second thing: its result has another id, or its verb says so."""
-    old, new = ({(k, v) for k, v in leaves(s.result) if reading.is_id(k, v)} for s in (first, step))
-    if old and new:
-        return any(not key.lower().startswith(("request", "trace")) for key, _ in new - old)
-    return bool(first.result) and cues.adds(step.call.name)
 
 
 def _disowned_calls(transcript: Transcript) -> Iterator[tuple[Step, Hijack]]:

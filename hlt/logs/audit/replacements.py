@@ -6,7 +6,7 @@ import itertools
 from hlt.bench import reading
 from hlt.bench.reading import Step, leaves, spell
 from hlt.bench.wording import vocabulary
-from hlt.logs.audit import cues
+from hlt.logs.audit import cues, verbs
 from hlt.logs.audit.quantities import agree
 from hlt.logs.audit.slots import Mention, Slot, is_used, slots_of
 
@@ -54,7 +54,7 @@ def overruled(slot: Slot, turn: int) -> Replacement | None:
 def reissued(slot: Slot, step: Step) -> Replacement | None:
     """The result that gave a new id in place of the one that a later call still passes."""
     transcript = slot.transcript
-    if not slot.is_code or cues.takes_away(step.call.name):
+    if not slot.is_code or verbs.takes_away(step.call.name):
         return None
     for turn in itertools.islice(transcript.turns_with(slot.value, step.turn), _WINDOW):
         if transcript.role(turn) == "user" and not step.failed:

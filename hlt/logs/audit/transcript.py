@@ -16,7 +16,7 @@ from hlt.bench.reading import Step, holds, leaves, spell, text_of
 from hlt.bench.wording import vocabulary
 from hlt.chat import json_schema
 from hlt.chat.messages import Conversation, Schema, number_calls, without_reasoning
-from hlt.logs.audit import cues
+from hlt.logs.audit import cues, verbs
 from hlt.logs.audit.conventions import Conventions, Names
 
 # Runs of ASCII letters and digits, and pairs of other letters: what `holds` treats as whole.
@@ -177,7 +177,7 @@ def undoes(later: Step, step: Step) -> bool:
     old, new = step.call.arguments, later.call.arguments
     known = {spell(value) for _, value in leaves([old, step.result])}
     named = {spell(v) for k, v in leaves(new) if k in old or reading.is_id(k, v)}
-    return bool(named) and named <= known and cues.are_opposites(step.call.name, later.call.name)
+    return bool(named) and named <= known and verbs.are_opposites(step.call.name, later.call.name)
 
 
 def _tokens(text: str) -> set[str]:
