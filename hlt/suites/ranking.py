@@ -1,9 +1,9 @@
 """Runs of `eval` from best to worst, with what an answer cost each."""
 
-import statistics
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from etils import epath
 
 from hlt.suites import loop, stats
@@ -11,11 +11,6 @@ from hlt.suites.compare import Scores
 
 # Runs are ranked by the first of these that all have.
 _SCORES = [f"views.{view}.{name}" for view in ("polluted", "original") for name in ("bta", "call_accuracy")]
-_COSTS = {
-    "seconds": statistics.median,
-    "prompt_tokens": statistics.fmean,
-    "completion_tokens": statistics.fmean,
-}
 
 
 def rank(
@@ -42,5 +37,10 @@ def rank(
 def _costs(folder: epath.Path, keys: set[str]) -> dict[str, float | None]:
     """None for what a run did not record, such as the tokens that a server does not count."""
     lines = [line for line in loop.read_lines(folder / loop.PREDICTIONS_FILE) if line["key"] in keys]
-    recorded = {name: [line[name] for line in lines if line.get(name)] for name in _COSTS}
-    return {name: _COSTS[name](values) if values else None for name, values in recorded.items()}
+    costs: dict[str, float | None] = {}
+    for name in ("seconds", "prompt_tokens", "completion_tokens"):
+        values = [line[name] for line in lines if line.get(name)]
+        # A few answers wait for a retry or for compiling, and would swamp a mean.
+        average = np.median if name == "seconds" else np.mean
+        costs[name] = float(average(values)) if values else None
+    return costs
