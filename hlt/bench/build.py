@@ -138,7 +138,7 @@ class _Host:
         doubts = [(each, "" if is_few else doubt_about(each)) for each in self._golds if not each.corrected]
         self.decisions = [decision for decision, doubt in doubts if not doubt]
         self._skipped["doubts"].update(doubt for _, doubt in doubts if doubt)
-        sound_until = min((hijack.turn for hijack in self._hijacks), default=len(self._log.messages))
+        sound_until = min((each.turn for each in self._hijacks if each.call), default=len(self._log.messages))
         self.errands = find_errands(self._log, group_of(conversation), sound_until)
 
     def add_mined_items(self, interventions: Mapping[str, Intervention], balance: Balance) -> None:

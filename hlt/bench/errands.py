@@ -100,9 +100,13 @@ def find_errands(transcript: Transcript, group: str, end: int) -> list[Errand]:
 
 
 def go_ahead(transcript: Transcript, step: Step) -> str:
-    """The user's turn before a call, if it gives none of the values, and answers a question that named some."""
+    """The user's turn before an action, if it gives none of the values, and answers a question that named some."""
     answer, question = step.turn - 1, step.turn - 2
     if (transcript.role(question), transcript.role(answer)) != ("assistant", "user"):
+        return ""
+    if transcript.is_read_only(
+        step.call.name
+    ):  # Nobody confirms a lookup, so that answer is to something else.
         return ""
     said, slots = transcript.messages[answer]["content"], slots_of(transcript, step.call)
     if reading.question_in(said) or not reading.question_in(transcript.messages[question]["content"]):

@@ -214,10 +214,10 @@ def _first_try(decision: Decision, author: Author) -> tuple[Step, int, Message]:
     for step in reversed(decision.transcript.steps_in(0, decision.turn + 1)):
         slot = step.turn - 1 - len(decision.policy)
         if slot in slots and not step.failed:
-            said = go_ahead(decision.transcript, step)
-            others = [errand.go_ahead for errand in author.lent(step.call.name) if errand.go_ahead]
-            if said and others:
-                return step, slot, user(min(others, key=lambda other: user(other) in author.dialogue))
+            lent = [errand.go_ahead for errand in author.lent(step.call.name)]
+            others = [user(text) for text in (*lent, author.remark("go_ahead")) if text]
+            if others and go_ahead(decision.transcript, step):
+                return step, slot, min(others, key=lambda other: other in author.dialogue)
             if author.may_repeat:
                 return step, slot, author.dialogue[slot]
             raise Unfit("the user would have to say the same twice")

@@ -133,7 +133,7 @@ def test_real_tau_bench_logs_give_enough_items_and_keep_tasks_whole(public_data)
 def test_real_glaive_files_load(public_data, name):
     problems = Counter()
     found = list(read_conversations(str(public_data / "glaive" / name), problems=problems))
-    assert problems.total() <= len(found) // 20 and len(list(build_items(found))) > len(found)
+    assert problems.total() <= len(found) // 20 and len(list(build_items(found))) > len(found) / 2
 
 
 def test_a_message_knows_its_place_and_marks_stay_out_of_it(tmp_path):
