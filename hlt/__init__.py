@@ -11,6 +11,7 @@ __version__ = "0.2.0"
 _HOMES = {
     "load": "hlt.api",
     "run": "hlt.main",
+    "check": "hlt.logs.check",
     "parse_action": "hlt.chat.actions",
     "Action": "hlt.chat.actions",
     "Call": "hlt.chat.messages",

@@ -37,6 +37,7 @@ JOBS = {
     "traces": Job("reasoning.settings:TracesJob", "reasoning.job", "reasoning.report"),
     "compare": Job("suites.settings:CompareJob", "suites.compare_job", "suites.compare_report"),
     "transfer": Job("suites.settings:TransferJob", "suites.transfer_job", "suites.transfer_report"),
+    "serve": Job("serve.settings:ServeJob", "serve.job", "report.generic"),
     "export": Job("export.settings:ExportJob", "export.job", "export.report"),
     "export_peft": Job("export.settings:ExportJob", "export.peft", "report.generic"),
     "export_data": Job("export.settings:ExportDataJob", "export.data", "report.generic"),

@@ -1,0 +1,127 @@
+"""The routes: who may ask, how much, and what each request is answered."""
+
+import asyncio
+import functools
+import hmac
+import json
+import random
+import time
+from collections import Counter
+
+from ml_collections import ConfigDict
+from starlette import requests, responses
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.routing import Route
+
+from hlt import common
+from hlt.errors import UserError
+from hlt.logs.check import check
+from hlt.policy.protocol import Request, Response, Sampling
+from hlt.serve import wire
+from hlt.serve.checking import checked
+from hlt.serve.settings import KEY_VARIABLE, LOOPBACK
+from hlt.serve.wire import Json, Refusal
+from hlt.serve.workers import Workers
+
+MOST_BYTES = 4 * 2**20  # of a request's body
+SECONDS_FOR_A_BODY = 30
+
+
+class Service:
+    def __init__(self, config: ConfigDict, workers: Workers, key: str) -> None:
+        self._config, self._workers, self._key = config, workers, key
+        self._sampling, self._seeds = common.options(Sampling, config.sampling), random.Random(config.seed)
+        self._check = functools.partial(
+            check, failure_patterns=config.failure_patterns, read_only_tools=config.read_only_tools
+        )
+        self._in_progress, self._started = 0, int(time.time())
+        self.counts = Counter(answered=0, errors=0, hung_up=0)
+        routes = [
+            Route("/v1/chat/completions", self._chat, methods=["POST"]),
+            Route("/v1/models", self._models),
+        ]
+        errors = (Refusal, UserError, HTTPException, requests.ClientDisconnect, Exception)
+        self.app = Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, self._error))
+
+    async def _models(self, http: requests.Request) -> responses.Response:
+        self._admit(http)
+        model = {
+            "id": self._config.model.source,
+            "object": "model",
+            "created": self._started,
+            "owned_by": "hlt",
+        }
+        return _json({"object": "list", "data": [model]})
+
+    async def _chat(self, http: requests.Request) -> responses.Response:
+        self._admit(http)
+        if self._in_progress >= self._config.max_requests:
+            raise Refusal(429, f"{self._in_progress} requests are in progress, which is max_requests.")
+        self._in_progress += 1
+        try:
+            body = wire.read_body(await _read(http), self._config.model.thinking)
+            # Once the body is read, the only message left to receive is that the client has hung up.
+            answer, hang_up = asyncio.create_task(self._answer(body)), asyncio.ensure_future(http.receive())
+            done, _ = await asyncio.wait([answer, hang_up], return_when=asyncio.FIRST_COMPLETED)
+            hang_up.cancel()
+            if answer not in done:
+                answer.cancel()
+                raise requests.ClientDisconnect
+        finally:
+            self._in_progress -= 1
+        whole = answer.result()
+        self.counts["answered"] += 1
+        if not body.stream:
+            return _json(whole)
+        events = wire.events(whole, bool((body.stream_options or {}).get("include_usage")))
+        return responses.Response(events, media_type="text/event-stream")
+
+    async def _answer(self, body: wire.Body) -> Json:
+        async def ask(request: Request) -> Response:
+            return body.trimmed(await self._workers.ask(request, body.sampling(self._sampling)))
+
+        request, name = body.request(self._seeds.getrandbits(31)), self._config.model.source
+        if not self._config.check:
+            return wire.completion(name, await ask(request))
+        response, notes = await checked(request, ask, self._check)
+        self.counts.update(flagged=int(bool(notes["retry"])), still_flagged=int(bool(notes["findings"])))
+        return wire.completion(name, response) | {"hlt": notes}
+
+    def _admit(self, http: requests.Request) -> None:
+        if self._key:
+            scheme, _, given = http.headers.get("authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(), self._key.encode()):
+                raise Refusal(401, "The key is missing or wrong.", code="invalid_api_key")
+        elif "origin" in http.headers or http.url.hostname not in (LOOPBACK, "localhost"):
+            # Any web page can make its browser post to this machine, and so spend an endpoint's key.
+            raise Refusal(403, f"A web page, or another host name, needs a key. Set ${KEY_VARIABLE}.")
+
+    async def _error(self, http: requests.Request, error: Exception) -> responses.Response:
+        self.counts["hung_up" if isinstance(error, requests.ClientDisconnect) else "errors"] += 1
+        if isinstance(error, UserError):
+            error = Refusal(400, str(error))
+        elif isinstance(error, HTTPException):
+            error = Refusal(error.status_code, "There are only POST /v1/chat/completions and GET /v1/models.")
+        refusal = (
+            error if isinstance(error, Refusal) else Refusal(500, "The server failed. Its log says why.")
+        )
+        return _json(refusal.body, refusal.status)
+
+
+async def _read(http: requests.Request) -> bytes:
+    data = bytearray()
+    try:
+        async with asyncio.timeout(SECONDS_FOR_A_BODY):
+            async for part in http.stream():
+                data += part
+                if len(data) > MOST_BYTES:
+                    raise Refusal(413, f"The body is over {MOST_BYTES:,} bytes.")
+    except TimeoutError:
+        raise Refusal(408, f"The body did not arrive within {SECONDS_FOR_A_BODY} s.") from None
+    return bytes(data)
+
+
+def _json(value: Json, status: int = 200) -> responses.Response:
+    """In ASCII, because a model may write half of a surrogate pair, which UTF-8 cannot hold."""
+    return responses.Response(json.dumps(value), status, media_type="application/json")

@@ -1,0 +1,144 @@
+"""OpenAI's chat completions as they travel: a request's body, and a completion, its chunks or an error."""
+
+import dataclasses
+import json
+import secrets
+import time
+from typing import Any
+
+import pydantic
+
+import hlt
+from hlt.chat.actions import THINK_CLOSE
+from hlt.chat.messages import assistant
+from hlt.chat.normalise import normalise_messages, normalise_tools
+from hlt.policy.protocol import Request, Response, Sampling
+
+Json = dict[str, Any]
+
+# Fields that would change the answer, with the values that a policy can honour. Any other field is ignored.
+_HONOURED: dict[str, tuple[Any, ...]] = {
+    "tool_choice": ("auto", "none"),
+    "response_format": ({"type": "text"},),
+    "logprobs": (False,),
+    "logit_bias": ({},),
+    "functions": ([],),
+    **dict.fromkeys(("n", "repetition_penalty", "repeat_penalty"), (1,)),
+    **dict.fromkeys(("frequency_penalty", "presence_penalty", "min_p"), (0,)),
+}
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class Refusal(Exception):
+    """An error for the client."""
+
+    def __init__(self, status: int, message: str, param: str | None = None, code: str | None = None) -> None:
+        super().__init__(message)
+        kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
+        self.status = status
+        self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+class Body(pydantic.BaseModel, extra="allow", strict=True):
+    messages: list[Any] = pydantic.Field(min_length=1)
+    tools: list[Any] | None = None
+    tool_choice: Any = None
+    parallel_tool_calls: bool | None = None
+    max_tokens: int | None = pydantic.Field(None, ge=1)
+    max_completion_tokens: int | None = pydantic.Field(None, ge=1)
+    temperature: float | None = pydantic.Field(None, ge=0, le=2)
+    top_p: float | None = pydantic.Field(None, gt=0, le=1)
+    top_k: int | None = pydantic.Field(None, ge=-1, lt=2**31)  # To vLLM, -1 keeps every token.
+    seed: int | None = None
+    stop: str | list[str] | None = None
+    stream: bool | None = None
+    stream_options: Json | None = None
+    chat_template_kwargs: Json | None = None
+
+    def request(self, seed: int) -> Request:
+        try:
+            messages, tools = normalise_messages(self.messages), normalise_tools(self.tools)
+        except (ValueError, RecursionError) as error:
+            raise Refusal(400, f"Cannot read {error}.") from None
+        offered = [] if self.tool_choice == "none" else tools
+        return Request(messages, offered, seed if self.seed is None else self.seed)
+
+    def sampling(self, default: Sampling) -> Sampling:
+        most = default.max_new_tokens
+        return Sampling(
+            min(self.max_completion_tokens or self.max_tokens or most, most),
+            default.temperature if self.temperature is None else self.temperature,
+            default.top_k if self.top_k is None else max(self.top_k, 0),
+            self.top_p or default.top_p,
+        )
+
+    def trimmed(self, response: Response) -> Response:
+        """The response with only its first call, or up to a stop sequence, if the request asks for that."""
+        assert response.action
+        action, stops = response.action, [self.stop] if isinstance(self.stop, str) else self.stop or []
+        if self.parallel_tool_calls is False:
+            action = dataclasses.replace(action, calls=action.calls[:1])
+        ends = [action.text.index(stop) for stop in stops if stop and stop in action.text]
+        if ends and not action.calls:
+            action = dataclasses.replace(action, kind="text", text=action.text[: min(ends)])
+        return dataclasses.replace(response, action=action)
+
+
+def read_body(data: bytes, thinking: bool) -> Body:
+    try:
+        body = Body.model_validate_json(data)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        param = str(first["loc"][0]) if first["loc"] else None
+        raise Refusal(400, f"{param or 'The body'}: {first['msg']}.", param) from None
+    for field, values in _HONOURED.items():
+        if getattr(body, field, None) not in (None, *values):
+            allowed = " or ".join(map(json.dumps, values))
+            raise Refusal(400, f"{field} can only be {allowed} here.", field, "unsupported_value")
+    if (body.chat_template_kwargs or {}).get("enable_thinking", thinking) != thinking:
+        raise Refusal(400, f"This server was started with model.thinking={thinking}.", "chat_template_kwargs")
+    return body
+
+
+def usage(prompt_tokens: int, completion_tokens: int) -> Json:
+    total = prompt_tokens + completion_tokens
+    return {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens, "total_tokens": total}
+
+
+def completion(model: str, response: Response) -> Json:
+    assert response.action
+    action, text = response.action, response.action.text
+    if action.kind == "malformed":  # A broken call goes out as it was written, so that the client can tell.
+        text = response.output.split(THINK_CLOSE, 1)[-1] if action.reasoning else response.output
+    message: Json = {**assistant(text, action.calls, action.reasoning)}
+    for call in message.get("tool_calls", ()):
+        call["id"] = f"call_{secrets.token_hex(12)}"
+        message["content"] = text or None
+    finish = "length" if action.kind == "truncated" else "tool_calls" if action.calls else "stop"
+    return {
+        "id": f"chatcmpl-{secrets.token_hex(12)}",
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": model,
+        "system_fingerprint": f"hlt-{hlt.__version__}",
+        "choices": [{"index": 0, "message": message, "logprobs": None, "finish_reason": finish}],
+        "usage": usage(response.prompt_tokens, response.completion_tokens),
+    }
+
+
+def events(whole: Json, include_usage: bool) -> str:
+    """A completion as server-sent events. Its findings are in the chunk that has the `finish_reason`."""
+    head = {key: whole[key] for key in ("id", "created", "model", "system_fingerprint")}
+    head["object"] = "chat.completion.chunk"
+
+    def chunk(delta: Json, finish: str | None = None) -> Json:
+        return head | {"choices": [{"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}]}
+
+    [choice] = whole["choices"]
+    message = dict(choice["message"])
+    calls = message.pop("tool_calls", ())
+    chunks = [chunk(message), *(chunk({"tool_calls": [call | {"index": i}]}) for i, call in enumerate(calls))]
+    chunks.append(chunk({}, choice["finish_reason"]) | ({"hlt": whole["hlt"]} if "hlt" in whole else {}))
+    if include_usage:
+        chunks.append(head | {"choices": [], "usage": whole["usage"]})
+    return "".join(f"data: {data}\n\n" for data in [*map(json.dumps, chunks), "[DONE]"])

@@ -1,0 +1,316 @@
+import contextlib
+import http.client
+import json
+import os
+import signal
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import openai
+import pytest
+
+import hlt
+from hlt import common
+from hlt.policy.endpoint import EndpointPolicy
+from hlt.policy.protocol import Policy, Request, Response
+from hlt.policy.settings import ModelSettings
+from hlt.serve import app, job
+from hlt.suites.loop import read_lines, read_response
+from tests import mock_server
+from tests.runs import write_items
+from tests.serve.cases import CARD, CARDS, CORRECTED, FAILED, TOOLS, calling, said
+
+
+@pytest.fixture(autouse=True)
+def no_key(monkeypatch):
+    monkeypatch.delenv("HLT_SERVE_KEY", raising=False)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+class Served:
+    """A running `serve` job, as its clients reach it."""
+
+    def __init__(self, server):
+        self.host, self.port = server.servers[0].sockets[0].getsockname()
+        self.url, self.service = (
+            f"http://127.0.0.1:{self.port}/v1",
+            server.config.app.routes[0].endpoint.__self__,
+        )
+        self.client = openai.OpenAI(base_url=self.url, api_key="none", max_retries=0)
+
+    def ask(self, messages, **options):
+        return self.client.chat.completions.create(model="any", messages=messages, **options)
+
+    def send(self, body, path="/v1/chat/completions", method="POST", **headers):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port)
+        connection.request(method, path, body if isinstance(body, bytes) else json.dumps(body), headers)
+        return connection
+
+    def status(self, *arguments, **options):
+        with contextlib.closing(self.send(*arguments, **options)) as connection:
+            reply = connection.getresponse()
+            body = json.load(reply)
+        assert reply.status == 200 or body["error"].keys() == {"message", "type", "param", "code"}
+        return reply.status
+
+
+@contextlib.contextmanager
+def started():
+    """Yields a function that waits for the job's server."""
+    with mock.patch.object(job.Server, "run", autospec=True, side_effect=job.Server.run) as run:
+
+        def server():
+            wait_for(lambda: run.call_args and run.call_args.args[0].started)
+            return run.call_args.args[0]
+
+        yield server
+
+
+@contextlib.contextmanager
+def serving(folder, settings):
+    with started() as server, ThreadPoolExecutor(1) as pool:
+        running = pool.submit(hlt.run, "serve", folder / "serve", {"port": 0} | settings)
+        try:
+            yield (served := Served(server()))
+        finally:
+            server().should_exit = True
+        served.counts = running.result()
+
+
+@contextlib.contextmanager
+def in_front_of(script, folder, **settings):
+    with mock_server.serving(script) as upstream:
+        model = {"model.endpoint": upstream.url, "model.source": "hosted", "model.retries": 0}
+        with serving(folder, model | settings) as served:
+            served.bodies, served.keys = upstream.bodies, upstream.keys
+            yield served
+
+
+def in_turn(*messages):
+    replies = iter(messages)
+    return lambda body: (
+        reply if isinstance(reply := next(replies), tuple) else mock_server.completion(**reply)
+    )
+
+
+class Held(Policy):
+    """A local policy that echoes once it is let go, and keeps its batches."""
+
+    def __init__(self):
+        self.go, self.batches = threading.Event(), []
+
+    def respond(self, requests, sampling=None):
+        self.batches.append(texts := [request.messages[-1]["content"] for request in requests])
+        self.go.wait(60)
+        if "crash" in texts:
+            raise RuntimeError("out of memory")
+        yield from enumerate(Response(hlt.parse_action(text), text) for text in texts)
+
+
+@pytest.fixture
+def held(monkeypatch):
+    policy = Held()
+    monkeypatch.setattr(common, "open_policy", lambda config: policy)
+    return policy
+
+
+def test_eval_through_serve_gives_the_actions_of_eval_and_32_clients_get_their_own(tiny_model, tmp_path):
+    model = {"model.source": tiny_model, "sampling.max_new_tokens": 8, "model.max_prompt_tokens": 900}
+    scoring = {"data.source": write_items(tmp_path), "data.split": "train", "views": "original,polluted"}
+
+    def actions(name, settings):
+        hlt.run("eval", tmp_path / name, model | scoring | settings)
+        lines = read_lines(tmp_path / name / "predictions.jsonl")
+        return {line["key"]: read_response(line).action for line in lines}
+
+    direct = actions("direct", {})
+    prompts = [[said(f"Check order {number}.")] for number in range(32)]
+    policy = hlt.load(tiny_model, sampling=hlt.Sampling(8))
+    expected = dict(policy.respond([Request(prompt) for prompt in prompts]))
+    assert len(direct) == 24 and len(set(direct.values())) > 2
+    assert len({response.output for response in expected.values()}) > 2
+
+    with serving(tmp_path, model) as served:
+        assert actions("served", {"model.endpoint": served.url}) == direct
+        bad = [
+            b"{",
+            {"messages": [said("order " * 2000)]},
+            {"messages": [FAILED[2]]},
+            {"messages": [said("\ud800")]},
+        ]
+        together = threading.Barrier(32)
+
+        def client(number):
+            together.wait()
+            if number % 4 == 0:
+                served.send({"messages": prompts[number]}).close()
+            elif number % 4 == 1:
+                assert served.status(bad[number // 4 % 4]) == 400
+            else:
+                answer, wanted = served.ask(prompts[number]), expected[number]
+                assert answer.choices[0].message.content == wanted.action.text
+                assert answer.usage.total_tokens == wanted.prompt_tokens + wanted.completion_tokens
+
+        with ThreadPoolExecutor(32) as pool:
+            list(pool.map(client, range(32)))
+
+
+def test_every_kind_of_action_reaches_hlts_own_client_unchanged(tmp_path, held):
+    call = '<tool_call>{"name": "cancel_order", "arguments": {"order_id": "Ä-1"}}</tool_call>'
+    outputs = ["Hello.", "", call, f"On it. {call}{call}", call[:-20], f"<think>Hm.</think>{call}"]
+    outputs += [f"<think>Hm.</think>{call[:-20]}", "<think>Hm.</think>"]
+    held.go.set()
+    with serving(tmp_path, {}) as served:
+        client = EndpointPolicy(ModelSettings(endpoint=served.url), hlt.Sampling())
+        for index, response in client.respond([Request([said(output)], TOOLS) for output in outputs]):
+            assert response.action == hlt.parse_action(outputs[index])
+
+
+def test_waiting_requests_share_a_batch_and_one_that_hung_up_is_never_run(tmp_path, held):
+    with serving(tmp_path, {"max_requests": 5}) as served:
+        connections = {"crash": served.send({"messages": [said("crash")]})}
+        wait_for(lambda: held.batches)
+        for text in ("a", "gone", "warm", "b"):
+            connections[text] = served.send({"messages": [said(text)], "temperature": int(text == "warm")})
+        wait_for(lambda: len(served.service._workers._waiting) == 4)
+        assert served.status({"messages": [said("one too many")]}) == 429
+        connections.pop("gone").close()
+        wait_for(lambda: len(served.service._workers._waiting) == 3)
+        held.go.set()
+        statuses = {text: connection.getresponse().status for text, connection in connections.items()}
+    assert statuses == {"crash": 500, "a": 200, "warm": 200, "b": 200}
+    assert sorted(map(sorted, held.batches)) == [["a", "b"], ["crash"], ["warm"]]
+    assert served.counts == {"answered": 3, "errors": 2, "hung_up": 1}
+
+
+def test_the_openai_client_gets_calls_streams_usage_and_models(tmp_path):
+    two = calling("cancel_order", order_id="A-2002")
+    two["tool_calls"] += calling("charge_card", card="x")["tool_calls"]
+    script = in_turn(two, two, two, {"content": "One. END Two."}, {"content": "Cut", "finish": "length"})
+    with in_front_of(script, tmp_path) as served:
+        assert served.host == "127.0.0.1" and [model.id for model in served.client.models.list()] == [
+            "hosted"
+        ]
+        whole = served.ask(CORRECTED, tools=TOOLS)
+        options = {"model": "any", "messages": CORRECTED, "stream_options": {"include_usage": True}}
+        with served.client.chat.completions.stream(**options) as stream:
+            streamed = stream.get_final_completion()
+        for answer in (whole, streamed):
+            [choice] = answer.choices
+            calls = [(call.function.name, call.function.arguments) for call in choice.message.tool_calls]
+            assert calls == [tuple(call["function"].values()) for call in two["tool_calls"]]
+            assert len({call.id for call in choice.message.tool_calls}) == 2
+            assert (choice.finish_reason, answer.usage.total_tokens) == ("tool_calls", 13)
+        assert len(served.ask(CORRECTED, parallel_tool_calls=False).choices[0].message.tool_calls) == 1
+        chunks = served.ask(CORRECTED, stop=" END", stream=True)
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "One."
+        cut = served.ask(CORRECTED, tools=TOOLS, tool_choice="none", max_tokens=9999, temperature=0.5, seed=7)
+    assert cut.choices[0].finish_reason == "length" and "tools" not in served.bodies[-1]
+    assert [served.bodies[-1][key] for key in ("max_tokens", "temperature", "seed")] == [1024, 0.5, 7]
+
+
+def test_errors_have_openais_shape_and_the_limits_hold(tmp_path, monkeypatch):
+    good = {"messages": [said("hi")]}
+    monkeypatch.setattr(app, "MOST_BYTES", 5000)
+    with in_front_of(
+        in_turn((401, "no"), (400, "too long"), (429, "slow down"), (503, "down")), tmp_path
+    ) as served:
+        assert [served.status(good) for _ in range(4)] == [502, 400, 429, 502]
+        changes = [{"messages": []}, {"messages": [said([{"type": "image_url"}])]}, {"tools": [{}]}, {"n": 2}]
+        changes += [{"max_tokens": 0}, {"temperature": "hot"}, {"response_format": {"type": "json_object"}}]
+        changes += [{"chat_template_kwargs": {"enable_thinking": True}}]
+        assert {served.status(body) for body in (b"\xff", b"[" * 4000, [], *(good | c for c in changes))} == {
+            400
+        }
+        with pytest.raises(openai.BadRequestError) as refusal:
+            served.ask(good["messages"], tool_choice="required")
+        assert (refusal.value.param, refusal.value.type) == ("tool_choice", "invalid_request_error")
+        assert served.status(good, "/v1/responses") == 404 and served.status(good, method="GET") == 405
+        assert served.status(b" " * 5001) == 413
+        assert served.status(good, Origin="null") == served.status(good, Host="shop.invalid") == 403
+        monkeypatch.setattr(app, "SECONDS_FOR_A_BODY", 0.05)
+        assert served.status(b"{", **{"Content-Length": "9"}) == 408
+        assert len(served.bodies) == 4
+
+
+def test_a_flagged_action_is_asked_for_once_more_with_the_evidence(tmp_path):
+    stale, right = (calling("cancel_order", order_id=order) for order in ("A-1001", "A-2002"))
+    claim, truth = {"content": "I have cancelled your order."}, {"content": "Sorry, that failed."}
+    script = in_turn(
+        right, stale, right | {"prompt_tokens": 50}, CARDS[1], CARDS[1], claim, truth, stale, (500, "")
+    )
+    with in_front_of(script, tmp_path, check=True) as served:
+        assert served.ask(CORRECTED, tools=TOOLS).hlt == {"findings": [], "retry": None}
+
+        mended = served.ask(CORRECTED, tools=TOOLS)
+        assert "A-2002" in mended.choices[0].message.tool_calls[0].function.arguments
+        [finding] = mended.hlt["retry"]["findings"]
+        assert finding["evidence"]["reason"] in served.bodies[-1]["messages"][-1]["content"]
+        assert (mended.hlt["findings"], mended.usage.total_tokens) == ([], 13)
+        assert mended.hlt["retry"]["usage"]["total_tokens"] == 53
+
+        *_, last = served.ask(CARDS, tools=TOOLS, stream=True)
+        assert last.hlt["findings"][0]["kind"] == "repeated_failure" and CARD not in json.dumps(last.hlt)
+        assert CARD in served.bodies[-1]["messages"][-1]["content"]  # The model must not see a stand-in.
+
+        assert served.ask(FAILED, tools=TOOLS).choices[0].message.content == truth["content"]
+        note = served.bodies[-1]["messages"][-1]
+        assert note["role"] == "user" and "had failed" in note["content"] and "shipped" not in note["content"]
+
+        kept = served.ask(CORRECTED, tools=TOOLS).hlt
+        assert kept["findings"][0]["kind"] == "stale_value" and not kept["retry"]["used"]
+    assert (served.counts["flagged"], served.counts["still_flagged"], len(served.bodies)) == (4, 2, 9)
+
+
+def test_a_key_is_asked_for_and_goes_no_further(tmp_path, monkeypatch):
+    monkeypatch.setenv("HLT_SERVE_KEY", key := "a-key-for-this-test")
+    with in_front_of(in_turn({"content": "Hello."}), tmp_path) as served:
+        with pytest.raises(openai.AuthenticationError):
+            served.client.models.list()
+        body = {"messages": [said("hi")]}
+        given = ("", "Bearer é", f"Bearer {key}x", f"Bearer {key}")
+        assert [served.status(body, Authorization=value) for value in given] == [401, 401, 401, 200]
+    assert served.keys == ["Bearer none"]
+    assert not any(key in path.read_text() for path in (tmp_path / "serve").iterdir())
+
+
+def test_a_bad_start_is_refused_before_any_model_is_read(tmp_path):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        pytest.raises(hlt.UserError, match="already in use"),
+    ):
+        hlt.run("serve", tmp_path, {"port": taken.getsockname()[1]})
+    refusals = [({"host": host}, "needs a key") for host in ("0.0.0.0", "", "::")]
+    with mock.patch.object(socket, "create_server", side_effect=AssertionError):
+        for settings, cause in [
+            *refusals,
+            ({"failure_patterns": "("}, "no regular"),
+            ({"port": 70000}, "a port"),
+        ]:
+            with pytest.raises(hlt.UserError, match=cause):
+                hlt.run("serve", tmp_path, settings)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_lets_the_requests_in_progress_finish(stop, tmp_path, held):
+    def client():
+        connection = Served(server()).send({"messages": [said("hi")]})
+        wait_for(lambda: held.batches)
+        os.kill(os.getpid(), stop)
+        wait_for(lambda: not server().servers[0].is_serving())
+        held.go.set()
+        return connection.getresponse().status
+
+    with started() as server, ThreadPoolExecutor(1) as pool:
+        status = pool.submit(client)
+        assert hlt.run("serve", tmp_path, {"port": 0})["answered"] == 1
+    assert status.result() == 200 and (tmp_path / "metrics.json").exists()
