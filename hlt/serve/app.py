@@ -68,6 +68,8 @@ class Service:
             if answer not in done:
                 answer.cancel()
                 raise requests.ClientDisconnect
+        except asyncio.CancelledError:
+            raise Refusal(503, "The server was stopped.") from None
         finally:
             self._in_progress -= 1
         whole = answer.result()
