@@ -63,9 +63,8 @@ def test_it_agrees_with_the_audit_on_repeated_calls_and_on_claims():
         for at in (at for at in range(2, len(turns)) if "tool_calls" in turns[at - 2]):
             for action in (turns[at - 2], assistant("I have booked it.")):
                 hijacks = find_hijacks(Transcript(Conversation("", "", [*turns[:at], action], tools)))
-                assert kinds(turns[:at], tools, action) == (
-                    audited := [h.kind for h in hijacks if h.turn == at]
-                )
+                audited = [hijack.kind for hijack in hijacks if hijack.turn == at]
+                assert kinds(turns[:at], tools, action) == audited
                 found += len(audited)
     assert found
 

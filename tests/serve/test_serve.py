@@ -123,7 +123,9 @@ def held(monkeypatch):
     return policy
 
 
-def test_eval_through_serve_gives_the_actions_of_eval_and_32_clients_get_their_own(tiny_model, tmp_path):
+def test_eval_through_serve_gives_the_actions_of_eval_and_32_clients_get_their_own(
+    tiny_model, tiny_policy, tmp_path
+):
     model = {"model.source": tiny_model, "sampling.max_new_tokens": 8, "model.max_prompt_tokens": 900}
     scoring = {"data.source": write_items(tmp_path), "data.split": "train", "views": "original,polluted"}
 
@@ -134,8 +136,7 @@ def test_eval_through_serve_gives_the_actions_of_eval_and_32_clients_get_their_o
 
     direct = actions("direct", {})
     prompts = [[said(f"Check order {number}.")] for number in range(32)]
-    policy = hlt.load(tiny_model, sampling=hlt.Sampling(8))
-    expected = dict(policy.respond([Request(prompt) for prompt in prompts]))
+    expected = dict(tiny_policy.respond([Request(prompt) for prompt in prompts]))
     assert len(direct) == 24 and len(set(direct.values())) > 2
     assert len({response.output for response in expected.values()}) > 2
 
