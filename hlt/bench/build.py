@@ -135,8 +135,9 @@ class _Host:
         self._golds = list(find_decisions(conversation, self._skipped["decisions"], conventions))
         self._log = self._golds[0].transcript if self._golds else Transcript(conversation, conventions)
         self._hijacks = [] if conversation.split and not conversation.file else find_hijacks(self._log)
-        doubts = [(each, "" if is_few else doubt_about(each)) for each in self._golds if not each.corrected]
-        self.decisions = [decision for decision, doubt in doubts if not doubt]
+        doubts = [(each, "" if is_few else doubt_about(each)) for each in self._golds]
+        self.decisions = [each for each, doubt in doubts if not doubt and not each.corrected]
+        self._corrected = {each.turn: each for each, doubt in doubts if not doubt and each.corrected}
         self._skipped["doubts"].update(doubt for _, doubt in doubts if doubt)
         sound_until = min((each.turn for each in self._hijacks if each.call), default=len(self._log.messages))
         self.errands = find_errands(self._log, group_of(conversation), sound_until)
@@ -201,11 +202,10 @@ class _Host:
 
     def _findings(self) -> Iterator[Item]:
         """An item for each hijacked turn: with the log's own correction as its gold, or else with none."""
-        corrected = {decision.turn: decision for decision in self._golds if decision.corrected}
         first_of_turn = {hijack.turn: hijack for hijack in reversed(self._hijacks)}
         for turn, hijack in sorted(first_of_turn.items())[:_MOST_FINDINGS]:
             goldless = Decision(_name_of(self._log, turn), self._log, turn, Gold((), decision=UNKNOWN))
-            for decision in filter(None, [corrected.get(turn), goldless]):
+            for decision in filter(None, [self._corrected.get(turn), goldless]):
                 try:
                     yield _finding_item(decision, hijack)
                     break

@@ -61,7 +61,17 @@ def _may_carry_over(decision: Decision, call: Call) -> bool:
     return any(slot.key in optional and not any(map(slot.is_in, job)) for slot in slots_of(log, call))
 
 
+def _corrects_more(decision: Decision, call: Call) -> bool:
+    """Whether the later call that mends a hijack's value changes another one too, and so may be a new job."""
+    hijack = decision.hijack
+    if not (hijack and hijack.call and hijack.kind == "stale_value"):
+        return False
+    logged = hijack.call.arguments
+    return sum(logged.get(key, value) != value for key, value in call.arguments.items()) > 1
+
+
 _RULES = {
+    _corrects_more: "the correction changes more than the value at fault",
     _is_second_guess: "it calls a tool again, and another call or none would do as well",
     _passes_prose: "an argument could be worded in other ways",
     _is_unprompted: "the user's last turn did not lead to the call",

@@ -8,7 +8,8 @@ from etils import epath
 import hlt
 from configs import distill as distill_config
 from hlt import common
-from hlt.chat.messages import Call, assistant, user
+from hlt.bench.build import build_items
+from hlt.chat.messages import Call, assistant, calls_of, user
 from hlt.distill import job as distill
 from tests.bench.samples import conversation, extension, lookup, read_lines, step, write_lines, write_log
 from tests.scripted import Scripted, written
@@ -69,6 +70,17 @@ def test_a_finding_has_the_logs_correction_as_its_gold_or_else_none(bench):
     for item in goldless:
         assert (item["gold"]["decision"], item["gold"]["calls"], item["source"]) == ("unknown", [], None)
         assert item["mistake"]["source"]["message"] == len(item["views"]["polluted"]) == 6
+
+
+def test_a_later_call_that_changes_another_value_too_is_no_gold():
+    log = [hijacked(number, corrected=True) for number in range(40)]
+    for each in log:
+        each.messages[0]["content"] += " Today is 2027-01-01."
+        each.messages[-2:] = step(
+            "extend_rental", {"ok": True}, **calls_of(each.messages[-2])[0].arguments | {"date": "2027-04-01"}
+        )
+    items = [item for item in build_items(log) if item.mistake and item.split == "train"]
+    assert items and not any(item.has_gold for item in items)
 
 
 def test_findings_have_their_own_row_beside_the_limit_and_outside_bta(bench, tmp_path, monkeypatch):
