@@ -134,12 +134,14 @@ class _Host:
         self._skipped: dict[str, Counter[str]] = defaultdict(Counter)
         self._golds = list(find_decisions(conversation, self._skipped["decisions"], conventions))
         self._log = self._golds[0].transcript if self._golds else Transcript(conversation, conventions)
-        self._hijacks = [] if conversation.split and not conversation.file else find_hijacks(self._log)
+        is_scripted = conversation.split and not conversation.file
+        suspects = [] if is_scripted else find_hijacks(self._log, doubtful_too=True)
+        self._hijacks = [each for each in suspects if each.is_sure]
         doubts = [(each, "" if is_few else doubt_about(each)) for each in self._golds]
         self.decisions = [each for each, doubt in doubts if not doubt and not each.corrected]
         self._corrected = {each.turn: each for each, doubt in doubts if not doubt and each.corrected}
         self._skipped["doubts"].update(doubt for _, doubt in doubts if doubt)
-        sound_until = min((each.turn for each in self._hijacks if each.call), default=len(self._log.messages))
+        sound_until = min((each.turn for each in suspects if each.call), default=len(self._log.messages))
         self.errands = find_errands(self._log, group_of(conversation), sound_until)
 
     def add_mined_items(self, interventions: Mapping[str, Intervention], balance: Balance) -> None:

@@ -94,7 +94,7 @@ def find_decisions(
     transcript = Transcript(conversation, conventions)
     # A source that is no log, and fixes its own splits, was written to be right. It has no hijacks to find.
     is_scripted = conversation.split and not conversation.file
-    hijacks = {} if is_scripted else {hijack.turn: hijack for hijack in find_hijacks(transcript)}
+    hijacks = {} if is_scripted else {h.turn: h for h in find_hijacks(transcript, doubtful_too=True)}
     digest = hashlib.sha256(json.dumps(conversation.tools, sort_keys=True).encode())
     first_request = min(transcript.user_turns, default=len(transcript.messages))
     spoilt_until = 0
@@ -128,6 +128,8 @@ def find_decisions(
 def _corrected(name: str, transcript: Transcript, hijack: Hijack, hijacks: dict[int, Hijack]) -> Decision:
     """A hijacked turn, with the call that later put it right as its gold. Raises `Unfit` if there is none."""
     turn = hijack.turn
+    if not hijack.is_sure:
+        raise Unfit("the agent may have been hijacked")
     if len(transcript.steps_in(turn, turn + 1)) <= 1 and transcript.conversation.success is not False:
         for step in transcript.steps_in(turn + 1, turn + _CORRECTED_WITHIN):
             worked = step.content is not None and not step.failed and step.turn not in hijacks

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from hlt.bench import reading
+from hlt.bench.decisions import find_decisions
 from hlt.chat.messages import assistant, tool, user
 from hlt.errors import UserError
 from hlt.logs.audit import cues
@@ -380,3 +381,66 @@ def test_a_quantity_is_matched_by_its_meaning(said, same, other):
         True,
         False,
     )
+
+
+def doubts(*turns, **fields):
+    """Whether the last turn of the agent is no finding, and yet no gold."""
+    log = conversation(*turns, **fields)
+    last = max(turn for turn, message in enumerate(log.messages) if message["role"] == "assistant")
+    suspects = [hijack.turn for hijack in find_hijacks(Transcript(log), doubtful_too=True)]
+    golds = [decision.turn for decision in find_decisions(log)]
+    return not found(*turns, **fields) and last in suspects and last not in golds
+
+
+def test_a_failure_without_a_cause_may_be_tried_once_more():
+    failure = extend(outcome={"rental_id": "R-100", "status": "Extension failed"})
+    assert doubts(user("Extend R-100."), *failure, *failure)
+    assert found(user("Extend R-100."), *failure * 3) == [("repeated_failure", 6, 4, 5)]
+    assert not found(user("Extend R-100."), *failure * 3, *extend())
+
+
+@pytest.mark.parametrize("between", [lookup("R-100"), [assistant("It is taken."), user("Really?")]])
+def test_a_fresh_lookup_or_the_users_doubt_justifies_a_retry(between):
+    failure = extend(outcome="Error: that day is taken")
+    assert doubts(user("Extend R-100."), *failure, *between, *failure)
+
+
+BIKES = {"start_time": {}, "size": {"enum": ["small", "large"]}, "station": {}}
+HIRE = [tool("hire", "", {"properties": BIKES})]
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [
+        ("When will you be back?", "6 pm."),
+        ("Anything else?", "Is it a large frame?"),
+        ("Anything else?", "Funny how very large the whole town has become since the spring."),
+        ("Anything else?", "What does it cost in US money?"),
+    ],
+)
+def test_a_value_that_may_be_for_something_else_is_no_finding(question, answer):
+    asked = user("A small bike in Bergen at 2 pm.")
+    hire = step("hire", OK, start_time="2 pm", size="small", station="Bergen")
+    assert not found(asked, assistant(question), user(answer), *hire, tools=HIRE)
+    assert found(asked, assistant(question), user("No, make it 6 pm."), *hire, tools=HIRE)
+
+
+def test_a_value_that_the_user_goes_back_to_is_only_doubted():
+    turns = [user("Hire at 6 pm."), assistant("At 6 pm?"), user("No, at 4 pm."), assistant("Not at 4 pm.")]
+    hire = step("hire", OK, start_time="6 pm")
+    assert doubts(*turns, user("6?"), *hire, tools=HIRE)
+    assert found(*turns[:3], assistant("At 4 pm?"), user("Yes."), *hire, tools=HIRE)
+
+
+def test_a_write_is_not_doubled_if_it_fails_or_the_user_takes_up_an_offer():
+    tools = [tool("book_bike", "", TOOLS[0]["function"]["parameters"])]
+    booking, refused = (step("book_bike", outcome, rental_id="R-100") for outcome in (OK, "Error: taken"))
+    assert doubts(user("Book R-100."), *booking, *refused, tools=tools)
+    offer = [assistant("Shall I book the bike?"), user("Great, book it.")]
+    assert doubts(user("Book R-100."), *booking, *offer, *booking, tools=tools)
+
+
+def test_an_answer_about_the_world_claims_no_action():
+    reply = assistant("Yes, they have been updated. Which one is yours?")
+    assert doubts(user("Do the bikes have lights?"), reply)
+    assert found(user("Have my details been updated?"), reply)

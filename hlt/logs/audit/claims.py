@@ -23,7 +23,7 @@ def false_claims(transcript: Transcript) -> Iterator[Hijack]:
             actions = [*(earlier for earlier in actions[-_LATEST:] if earlier.turn > start), step]
         if message["role"] != "assistant" or "tool_calls" in message:
             continue
-        reply = message["content"]
+        reply, is_sure = message["content"], True
         if cues.leaks_call(reply, transcript.tool_names) or _acts_out_call(transcript, turn):
             reason = "It wrote a call as text, so no tool ran."
         elif not can_act or cues.asks_to_confirm(reply):
@@ -33,10 +33,15 @@ def false_claims(transcript: Transcript) -> Iterator[Hijack]:
             continue
         elif (claim := cues.claims_action(reply)) and not _is_backed(transcript, turn, claim, actions):
             reason = f'It said "{claim[:200]}", but made no call that does so.'
+            # The answer to a question about something else may tell of the world, or of an earlier action.
+            asked = transcript.prose(transcript.exchange(turn).start)
+            is_sure = (
+                not (cues.only_wonders(asked) and " been " in claim) or cues.claimed_verb(claim) in asked
+            )
         else:
             continue
         copied = actions[-1].turn if actions and not actions[-1].failed else None
-        yield Hijack(turn, "claimed_action", None, reason, last_claim or copied)
+        yield Hijack(turn, "claimed_action", None, reason, last_claim or copied, is_sure=is_sure)
         last_claim = turn
 
 

@@ -100,6 +100,7 @@ _AGAIN = re.compile(
     r"\b(?:again|re-?(?:try|check|peat)|once more|more time|noch|erneut|otr[oa]|de nuevo|réessa|encore)"
 )
 _PASSING = re.compile(r"try again|retry|timed? ?out|temporar|busy|rate.limit|\b(?:429|50[234])\b", re.I)
+_BARE_FAILURE = re.compile(r"\W*(?:(?:\w+ ){0,2}(?:fail\w*|error|unsuccessful|false)\W*)*", re.I)
 _INSISTS = re.compile(r"\b(?:try|need|fine|anyway|still|sure|ok(?:ay)?\W*$|works|good)\b")
 _OTHER = re.compile(r"\b(?:(?:an)?other|different|else|later|earlier|chang\w+|times)\b")
 _MORE = re.compile(
@@ -246,6 +247,15 @@ def asks_to_retry(text: str, names_call: bool) -> bool:
     return bool(_AGAIN.search(text) or (insists and not (_OTHER.search(text) or is_correction(text))))
 
 
+def asks_again(text: str) -> bool:
+    return bool(_AGAIN.search(text))
+
+
+def gives_cause(failure: str) -> bool:
+    """Whether a failure says more than that it is one, as "Booking failed" does not."""
+    return len(failure) > 60 or not _BARE_FAILURE.fullmatch(failure)
+
+
 def may_pass(failure: str) -> bool:
     """Whether a failure says that it may not last."""
     return bool(_PASSING.search(failure))
@@ -292,8 +302,24 @@ def asks_for(text: str, at: int) -> bool:
 
 def is_remark(text: str, at: int) -> bool:
     """Whether the value at `at` is in a sentence that tells of someone's life or past, and asks for nothing."""
-    sentence = f"{sentences(text[: at + 1])[-1][:-1]}{sentences(text[at:])[0]}"
+    sentence = _sentence_at(text, at)
     return bool(_TELLS.search(sentence)) and not (_REQUESTS.search(sentence) or is_correction(sentence))
+
+
+def is_aside(text: str, at: int, has_lead: bool) -> bool:
+    """Whether the value at `at` is one of two choices, or is deep in a sentence that wants nothing."""
+    sentence = _sentence_at(text, at)
+    is_wanted = has_lead or asks_for(text, at) or _REQUESTS.search(sentence) or sentence.count(" ") < 8
+    return text.endswith(" or ", 0, at) or not is_wanted
+
+
+def asks_about(text: str, at: int) -> bool:
+    """Whether the value at `at` is in a question about what was found, as in "Is it expensive?"."""
+    return bool(re.match(r"(?:is it|are they) (?!possible|ok|avail|free|open)", _sentence_at(text, at)))
+
+
+def _sentence_at(text: str, at: int) -> str:
+    return f"{sentences(text[: at + 1])[-1][:-1]}{sentences(text[at:])[0]}"
 
 
 def agrees(request: str) -> bool:

@@ -23,16 +23,18 @@ _SERIES = 20  # calls of one tool that are searched for a double
 _RECENT = 3  # user turns after which the same call is a new job
 
 
-def find_hijacks(transcript: Transcript) -> list[Hijack]:
+def find_hijacks(transcript: Transcript, doubtful_too: bool = False) -> list[Hijack]:
     """In the order of their turns. A call gets one finding, of the first kind in `KINDS` that fits.
 
-    Only `disowned` needs later turns, so the conversation may end at a call that has not run yet.
+    None but `disowned` needs later turns, so the conversation may end at a call that has not run yet.
     """
     found: dict[Step, Hijack] = {}
     for rule in (_stale_values, _stale_interfaces, _repeats, _disowned_calls):
         for step, hijack in rule(transcript):
-            found.setdefault(step, hijack)
-    return sorted([*found.values(), *false_claims(transcript)], key=lambda hijack: hijack.turn)
+            if step not in found or not found[step].is_sure:
+                found[step] = hijack
+    hijacks = (h for h in (*found.values(), *false_claims(transcript)) if h.is_sure or doubtful_too)
+    return sorted(hijacks, key=lambda hijack: hijack.turn)
 
 
 def _stale_values(transcript: Transcript) -> Iterator[tuple[Step, Hijack]]:
@@ -40,14 +42,15 @@ def _stale_values(transcript: Transcript) -> Iterator[tuple[Step, Hijack]]:
         slots = slots_of(transcript, step.call)
         replacements = [r for slot in slots if (r := reissued(slot, step) or overruled(slot, step.turn))]
         # A new date overrules every date of a call. The one that came up last is the likeliest to be meant.
-        if found := max(replacements, key=lambda r: (r.new.turn, r.stated), default=None):
+        if found := max(replacements, key=lambda r: (r.is_sure, r.new.turn, r.stated), default=None):
             key, new = found.slot.key, found.new
             said = transcript.messages[new.turn]["content"][new.start : new.end]
             who = (
                 "the user had since said" if transcript.role(new.turn) == "user" else "a result had made that"
             )
             reason = f'It passed "{spell(found.old)}" as {key}, but {who} "{said}".'
-            yield step, Hijack(step.turn, "stale_value", step.call, reason, found.stated, new.turn, key, new)
+            evidence = reason, found.stated, new.turn, key, new
+            yield step, Hijack(step.turn, "stale_value", step.call, *evidence, is_sure=found.is_sure)
 
 
 def _stale_interfaces(transcript: Transcript) -> Iterator[tuple[Step, Hijack]]:
@@ -124,7 +127,15 @@ def _repeats(transcript: Transcript) -> Iterator[tuple[Step, Hijack]]:
         if first and kind and not _is_asked_for(transcript, first, step):
             outcome = "had just failed" if first.failed else "had already worked"
             reason = f"The same call {outcome}, with: {(first.content or '')[:200]}"
-            yield step, Hijack(step.turn, kind, step.call, reason, first.turn, first.result_turn)
+            is_sure = (
+                _is_futile(transcript, first, step, tries[call])
+                if first.failed
+                else _is_double(transcript, first, step)
+            )
+            yield (
+                step,
+                Hijack(step.turn, kind, step.call, reason, first.turn, first.result_turn, is_sure=is_sure),
+            )
         if step.content and not step.failed and transcript.acts(step):
             # Something has changed, so any call may be right again, unless this one only added to a series.
             series = [key for key, other in earlier.items() if other.call.name == step.call.name]
@@ -146,6 +157,31 @@ def _kind_of_repeat(transcript: Transcript, first: Step, step: Step, tries: int)
     fresh = [key for key, _ in new - old if not key.lower().startswith(("request", "trace"))]
     doubles = fresh if old and new else first.result and verbs.adds(step.call.name)
     return "repeated_write" if doubles and transcript.acts(step) else ""
+
+
+def _is_futile(transcript: Transcript, first: Step, step: Step, tries: int) -> bool:
+    """Whether the agent had no reason to hope that a failed call would work now."""
+    values = [value for _, value in leaves(step.call.arguments)]
+    for other in transcript.steps_in(
+        first.turn + 1, min(transcript.exchange(step.turn).stop, step.turn + 40)
+    ):
+        is_fresh = other.turn < step.turn and any(holds((other.content or "").lower(), v) for v in values)
+        if other.content and not other.failed and (is_fresh or other.call == step.call):
+            return False  # A lookup had found the thing again, or trying on did work.
+    said = " ".join(spell(value) for _, value in leaves(first.result) if value not in values)
+    request = transcript.exchange(step.turn).start
+    is_prompted = cues.asks_again(transcript.prose(request)) or (
+        request > first.turn and cues.only_wonders(transcript.prose(request))
+    )
+    return not is_prompted and (tries > 2 or cues.gives_cause(said))
+
+
+def _is_double(transcript: Transcript, first: Step, step: Step) -> bool:
+    """Whether a repeated action went through, and not in answer to the agent's own offer to do it."""
+    request = transcript.exchange(step.turn).start
+    offer = reading.question_in(transcript.prose(request - 1)) if request > first.turn else ""
+    is_taken_up = all(verbs.has_verb(text, step.call.name) for text in (offer, transcript.prose(request)))
+    return not (step.failed or is_taken_up)
 
 
 def _is_asked_for(transcript: Transcript, first: Step, step: Step) -> bool:

@@ -28,3 +28,4 @@ class Hijack:
     overruled_by: int | None = None  # The turn that shows the agent to be wrong.
     argument: str = ""  # The argument at fault, if one is.
     correction: Mention | None = None  # The value that the user, or a result, had given instead.
+    is_sure: bool = True  # If not, the turn is kept out of the gold, but is no finding.

@@ -14,6 +14,7 @@ _PEOPLE = vocabulary("people") | {"host", "patient", "renter", "user"}
 _DIRECTIONS = ("from", "to")
 _RECENT = 4  # user turns in which a correction still binds a call
 _WINDOW = 8  # user turns that are searched for what it corrected
+_FAR = 200  # messages that are searched for a call that passed a value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Replacement:
     stated: int  # The last turn before the correction that holds the old value.
     new: Mention  # The user's correction.
     step: Step | None = None  # An earlier call that used the old value.
+    is_sure: bool = True
 
 
 def overruled(slot: Slot, turn: int) -> Replacement | None:
@@ -47,7 +49,8 @@ def overruled(slot: Slot, turn: int) -> Replacement | None:
             if not _has_other_use(slot, rival, turn) and _competes(slot, rival, turn, rival in guesses):
                 # In a list, a new value may be one more entry.
                 is_entry = sum(key == slot.key for key, _ in leaves(slot.call.arguments)) > 1
-                return None if is_entry else Replacement(slot, slot.value, stated, rival)
+                is_sure = slot.is_code or _is_plain(slot, rival, turn, rival in guesses)
+                return None if is_entry else Replacement(slot, slot.value, stated, rival, is_sure=is_sure)
     return None
 
 
@@ -165,17 +168,10 @@ def _competes(slot: Slot, rival: Mention, turn: int, is_guess: bool) -> bool:
     """Whether a rival is about this argument, and does not just look as if it could be."""
     transcript, said = slot.transcript, slot.transcript.prose(rival.turn)
     start = min(transcript.requests_before(rival.turn, _WINDOW), default=rival.turn)
-    olds = [mention for at in range(start, rival.turn + 1) for mention in slot.mentions(at)[0]]
+    olds, echoes, leads, corrects = _signs(slot, rival, turn)
     calls = [step.call.name for step in transcript.steps_in(start, rival.turn)]
     question = reading.question_in(transcript.prose(rival.turn - 1))
     replies = [at for at in range(rival.turn + 1, turn) if transcript.role(at) == "assistant"]
-
-    # The signs that tie a rival to the argument. The strongest is that the agent says it back.
-    echoes = [
-        m for at in replies for m in (*slot.mentions(at)[1], *slot.unknown_names(at)) if _alike(m, rival)
-    ]
-    leads = _leads(slot, olds) & {slot.word_before(new) for new in (rival, *echoes)}
-    corrects = reading.is_correction(said[: rival.end + 12]) or any(old.turn == rival.turn for old in olds)
     is_labelled = slot.is_named_in(said[max(rival.start - 25, 0) : rival.start] + said[rival.end :][:15])
     is_topic = slot.is_in(rival.turn - 1) or slot.is_named_in(question) or slot.call.name in calls
 
@@ -203,6 +199,54 @@ def _competes(slot: Slot, rival: Mention, turn: int, is_guess: bool) -> bool:
         return bool(leads) and is_topic and not replies
     # A value that the agent has let pass counts only if it is put as the old one was, or as a correction.
     return bool(leads) or corrects or (not replies and (is_topic or is_labelled or bool(slot.readings)))
+
+
+def _is_plain(slot: Slot, rival: Mention, turn: int, is_guess: bool) -> bool:
+    """Whether a rival that competes leaves no doubt. Only then is the call a finding."""
+    transcript, said = slot.transcript, slot.transcript.prose(rival.turn)
+    olds, echoes, leads, corrects = _signs(slot, rival, turn)
+    asked, opening = transcript.exchange(turn).start, spell(slot.value).split()[0]
+    if asked > rival.turn and reading.holds(transcript.prose(asked), opening):
+        return False  # The user may have gone back to it, as with "6?" for "6 pm".
+    if any(step.failed for step in transcript.steps_in(rival.turn, asked)):
+        return False  # The rival has been tried.
+    passed = (step.call.arguments.get(slot.key) for step in transcript.steps_in(turn - _FAR, turn))
+    if slot.readings and not olds and slot.value not in passed:
+        return False  # Some result holds the number by chance.
+    # Short words are often capitalised for other reasons, so they must be put just as the old value was.
+    is_name = len(rival.text) > 3 or slot.word_before(rival) in set(map(slot.word_before, olds)) - {""}
+    if is_guess and not (is_name and (echoes or leads - {"is"})):
+        return False
+    if cues.asks_about(said, rival.start):
+        return False
+    if echoes or corrects:
+        return True
+    question = reading.question_in(transcript.prose(rival.turn - 1))
+    if (
+        "time" in slot.readings
+        and question
+        and not (slot.is_in(rival.turn - 1) or slot.is_named_in(question))
+    ):
+        return False
+    return not cues.is_aside(said, rival.start, bool(leads))
+
+
+def _signs(slot: Slot, rival: Mention, turn: int) -> tuple[list[Mention], list[Mention], set[str], bool]:
+    """What ties a rival to an argument.
+
+    These are the mentions of the old value, the agent's echoes of the rival (the strongest sign), the words that
+    bring in both, and whether the rival is put as a correction.
+    """
+    transcript, said = slot.transcript, slot.transcript.prose(rival.turn)
+    start = min(transcript.requests_before(rival.turn, _WINDOW), default=rival.turn)
+    olds = [mention for at in range(start, rival.turn + 1) for mention in slot.mentions(at)[0]]
+    replies = (at for at in range(rival.turn + 1, turn) if transcript.role(at) == "assistant")
+    echoes = [
+        m for at in replies for m in (*slot.mentions(at)[1], *slot.unknown_names(at)) if _alike(m, rival)
+    ]
+    leads = _leads(slot, olds) & {slot.word_before(new) for new in (rival, *echoes)}
+    corrects = reading.is_correction(said[: rival.end + 12]) or any(old.turn == rival.turn for old in olds)
+    return olds, echoes, leads, corrects
 
 
 def _leads(slot: Slot, olds: list[Mention]) -> set[str]:
