@@ -10,6 +10,7 @@ from hlt.chat.normalise import as_dict, normalise_indexed
 from hlt.errors import UserError
 from hlt.logs import marks
 from hlt.logs.audit import records
+from hlt.logs.audit.claims import false_claims
 from hlt.logs.audit.conventions import survey
 from hlt.logs.audit.findings import find_hijacks
 from hlt.logs.audit.transcript import Transcript
@@ -46,9 +47,12 @@ def check(
         raise UserError(f"Cannot check this action: {error}.") from None
     conventions, _ = survey((), failure_patterns, read_only_tools)
     transcript, turn = Transcript(conversation, conventions), len(conversation.messages) - 1
+    # The rules for calls are the slow ones, and say nothing of a reply.
+    rules = find_hijacks if "tool_calls" in conversation.messages[turn] else false_claims
     return [
         Finding(hijack.kind, records.Finding(0, transcript, hijack).to_record()["evidence"], hijack.call)
-        for hijack in find_hijacks(transcript, since=turn)
+        for hijack in rules(transcript)
+        if hijack.turn == turn
     ]
 
 

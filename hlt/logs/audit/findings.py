@@ -1,6 +1,5 @@
 """Finds the turns of a conversation in which the agent was hijacked. It needs no model."""
 
-import functools
 import json
 import re
 from collections import Counter
@@ -24,33 +23,22 @@ _SERIES = 20  # calls of one tool that are searched for a double
 _RECENT = 3  # user turns after which the same call is a new job
 
 
-<<<<<<< ours
 def find_hijacks(transcript: Transcript, doubtful_too: bool = False) -> list[Hijack]:
     """In the order of their turns. A call gets one finding, of the first kind in `KINDS` that fits.
-=======
-def find_hijacks(transcript: Transcript, since: int = 0) -> list[Hijack]:
-    """From turn `since` on, in order. A call gets one finding, of the first kind in `KINDS` that fits.
->>>>>>> theirs
 
     None but `disowned` needs later turns, so the conversation may end at a call that has not run yet.
     """
     found: dict[Step, Hijack] = {}
-    stale_values = functools.partial(_stale_values, since=since)  # the slow rule
-    for rule in (stale_values, _stale_interfaces, _repeats, _disowned_calls):
+    for rule in (_stale_values, _stale_interfaces, _repeats, _disowned_calls):
         for step, hijack in rule(transcript):
-<<<<<<< ours
             if step not in found or not found[step].is_sure:
                 found[step] = hijack
     hijacks = (h for h in (*found.values(), *false_claims(transcript)) if h.is_sure or doubtful_too)
-=======
-            found.setdefault(step, hijack)
-    hijacks = (hijack for hijack in (*found.values(), *false_claims(transcript)) if hijack.turn >= since)
->>>>>>> theirs
     return sorted(hijacks, key=lambda hijack: hijack.turn)
 
 
-def _stale_values(transcript: Transcript, since: int) -> Iterator[tuple[Step, Hijack]]:
-    for step in transcript.steps_in(since, len(transcript.messages)):
+def _stale_values(transcript: Transcript) -> Iterator[tuple[Step, Hijack]]:
+    for step in transcript.steps:
         slots = slots_of(transcript, step.call)
         replacements = [r for slot in slots if (r := reissued(slot, step) or overruled(slot, step.turn))]
         # A new date overrules every date of a call. The one that came up last is the likeliest to be meant.
