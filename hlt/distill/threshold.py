@@ -19,29 +19,28 @@ from hlt.model.tuning import Threshold
 _SHIFTS = np.linspace(-8, 8, 161)  # in logits
 _BLUR = 1.0  # logits. On few items the scores are a staircase, whose highest step is mostly luck.
 _FEWEST = 10  # calls, and replies, that a shift is chosen on
-# In points of BTA, for each lost point of clean calls. A ban could give up every reply to win back one call.
+# Points of right decisions for each lost point of clean calls. A ban could give up every reply to win back one call.
 _CLEAN_CALL_PRICE = 2.0
 _LATER_TOKENS = 8  # of each gold, at which the update is fitted to do nothing
 _PENALTY = 0.05  # on the fit, as a share of the activations' mean squared length
 
 
 def choose_shift(items: Sequence[Item], ratings: Mapping[str, Sequence[Rating]], clean_calls: float) -> float:
-    """The shift with the best Polluted BTA, less a price on right clean calls that fall short of `clean_calls`."""
+    """The shift that decides most items rightly, less a price on right clean calls short of `clean_calls`.
+
+    A call counts once it is opened, whatever its arguments. BTA itself would reward a model for not trying hard calls,
+    and a cut that was set so on hard items loses most calls on easier ones.
+    """
     is_call = np.array([bool(item.gold.calls) for item in items])
     if min(is_call.sum(), (~is_call).sum()) < _FEWEST:
         return 0.0
 
-    def after_shifts(view: str) -> tuple[np.ndarray, np.ndarray]:
-        """The call token's lead [shifts, items], and whether each call is right once it is opened [items]."""
-        lead, follows = np.array([(rating.call_lead, rating.follows) for rating in ratings[view]]).T
-        return lead + _SHIFTS[:, None], follows
-
-    lead, follows = after_shifts("polluted")
-    opens = expit(lead / _BLUR)
-    bta = ((opens * follows)[:, is_call].mean(1) + (1 - opens)[:, ~is_call].mean(1)) / 2
-    lead, follows = after_shifts("original")
-    clean = ((lead > 0) * follows)[:, is_call].mean(1)
-    worth = bta - _CLEAN_CALL_PRICE * np.maximum(clean_calls - clean, 0)
+    # [shifts, items] for each view
+    leads = {view: _SHIFTS[:, None] + [each.call_lead for each in ratings[view]] for view in ratings}
+    decided = np.mean([expit(np.where(is_call, lead, -lead) / _BLUR) for lead in leads.values()], axis=(0, 2))
+    follows = np.array([each.follows for each in ratings["original"]])
+    clean = ((leads["original"] > 0) & follows)[:, is_call].mean(1)
+    worth = decided - _CLEAN_CALL_PRICE * np.maximum(clean_calls - clean, 0)
     return float(_SHIFTS[worth.argmax()].round(1))
 
 

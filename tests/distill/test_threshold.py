@@ -26,11 +26,14 @@ def rated(call_lead, reply_lead, follows=True):
 
 
 def test_the_cut_goes_between_calls_and_replies_unless_that_loses_clean_calls():
-    ratings = {"polluted": rated(-2, -6), "original": rated(-5.05, -6)}
-    assert threshold.choose_shift(ITEMS, ratings, clean_calls=0) == 4
-    assert threshold.choose_shift(ITEMS, ratings, clean_calls=0.7) == 5.1
+    ratings = {"polluted": rated(-2, -6), "original": rated(-2, -6)}
+    assert threshold.choose_shift(ITEMS, ratings, clean_calls=1) == 4
+    hard = dict.fromkeys(ratings, rated(-2, -6, follows=False))
+    assert threshold.choose_shift(ITEMS, hard, clean_calls=0.7) == 4
+    shy = ratings | {"original": rated(-7.05, -6)}
+    assert threshold.choose_shift(ITEMS, shy, clean_calls=0) < 5
+    assert threshold.choose_shift(ITEMS, shy, clean_calls=0.7) == 7.1
     assert threshold.choose_shift(ITEMS, dict.fromkeys(ratings, rated(1, -1)), clean_calls=1) == 0
-    assert threshold.choose_shift(ITEMS, ratings | {"original": rated(-5, -6, False)}, clean_calls=0.7) == 4
     assert threshold.choose_shift(ITEMS[:19], {view: each[:19] for view, each in ratings.items()}, 0) == 0
 
 
