@@ -14,7 +14,7 @@ from hlt.chat import json_schema
 from hlt.chat.messages import Call, Message, assistant, result, to_json, user
 from hlt.logs.audit import cues
 
-_LONGEST_QUESTION = 800  # characters that the assistant will repeat after an interruption
+_LONGEST_QUESTION = 300  # characters that the assistant will repeat after an interruption
 _LONGEST_CALL = 400  # characters of arguments
 _RESULT_FIELDS = 3  # in a made-up result, beyond those that echo the call
 _TELLING_TURNS = 8  # at the start of a conversation, from which its language is told
@@ -75,11 +75,11 @@ class Author:
         return [slot for slot in range(len(self.dialogue)) if roles[slot : slot + 2] == ["assistant", "user"]]
 
     def open_question(self, slot: int) -> str:
-        """The reply that must be given again after turns planted at `slot`, if it asks something."""
-        reply = self.dialogue[slot - 1]["content"] if slot else ""
-        if reading.question_in(reply) and len(reply) > _LONGEST_QUESTION:
+        """The question that must be asked again after turns planted at `slot`, without what led up to it."""
+        question = reading.question_in(self.dialogue[slot - 1]["content"]) if slot else ""
+        if len(question) > _LONGEST_QUESTION:
             raise Unfit("the open question is too long to ask again")
-        return reply if reading.question_in(reply) else ""
+        return question
 
     def say(self, line: str, **fields: Any) -> str:
         """One of the wordings of `line` in `wording.toml`."""

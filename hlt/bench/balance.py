@@ -34,7 +34,9 @@ class Balance:
 
         def cost(decision: Decision) -> tuple[float, ...]:
             is_call = bool(decision.gold.calls)
-            crowding = self._made[_stratum(decision)] + self._made[_stratum(decision), _depth(decision)]
+            crowding = (
+                self._made[_stratum(decision)] + self._made[_stratum(decision), depth_of(decision.turn)]
+            )
             # Calls and replies take turns, and each kind goes through its decisions before it repeats one.
             return used[is_call], not is_call, self._made[decision.id], crowding, self._rng.random()
 
@@ -54,13 +56,10 @@ class Balance:
 
     def count(self, decision: Decision, intervention_name: str) -> None:
         stratum, is_call = _stratum(decision), bool(decision.gold.calls)
-        self._made.update([decision.id, stratum, (stratum, _depth(decision)), (intervention_name, is_call)])
+        depth = depth_of(decision.turn)
+        self._made.update([decision.id, stratum, (stratum, depth), (intervention_name, is_call)])
 
 
 def _stratum(decision: Decision) -> tuple[str, str]:
     gold = decision.gold
-    return gold.decision, gold.calls[0].name if gold.calls else _depth(decision)
-
-
-def _depth(decision: Decision) -> str:
-    return depth_of(decision.turn)
+    return gold.decision, gold.calls[0].name if gold.calls else depth_of(decision.turn)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import random
 from collections import Counter, defaultdict
@@ -137,7 +138,7 @@ class _Host:
         is_scripted = conversation.split and not conversation.file
         suspects = [] if is_scripted else find_hijacks(self._log, doubtful_too=True)
         self._hijacks = [each for each in suspects if each.is_sure]
-        doubts = [(each, "" if is_few else doubt_about(each)) for each in self._golds]
+        doubts = [(each, "" if is_few and not each.corrected else doubt_about(each)) for each in self._golds]
         self.decisions = [each for each, doubt in doubts if not doubt and not each.corrected]
         self._corrected = {each.turn: each for each, doubt in doubts if not doubt and each.corrected}
         self._skipped["doubts"].update(doubt for _, doubt in doubts if doubt)
@@ -170,7 +171,10 @@ class _Host:
         used = {item.intervention for item in self._items}
         unused = [intervention for intervention in interventions if intervention.name not in used]
         wanted = balance.decisions(self.decisions)[:_TRIES]
-        for decision, may_repeat in self._attempts(wanted):
+        # The user's own turns are planted only for want of others to borrow.
+        log = self._log.conversation
+        is_alone = self._is_few or not donors.can_lend(log.tools, group_of(log))
+        for decision, may_repeat in itertools.product(wanted, (False, True) if is_alone else (False,)):
             for intervention in balance.interventions(unused, decision.gold):
                 if (decision.id, intervention.name, may_repeat) in self._tried:
                     continue
@@ -185,16 +189,6 @@ class _Host:
                     donors.loans[item.donor] += 1
                     return True
         return False
-
-    def _attempts(self, wanted: list[Decision]) -> list[tuple[Decision, bool]]:
-        """Each decision, with whether the user's own turns may be planted. That is the last resort for one with
-        no item, where no other conversation has lent an errand, or there are too few to rely on."""
-        covered = {item.decision_id for item in self._items}
-        bare = [decision for decision in wanted if decision.id not in covered]
-        if self._is_few:
-            return [(each, may) for each in wanted for may in (False, True) if each in bare or not may]
-        is_alone = not any(item.donor for item in self._items)
-        return [(each, False) for each in wanted] + [(each, True) for each in bare if is_alone]
 
     def harvest(self) -> _Harvest:
         logged_calls = Counter(step.call.name for step in self._log.steps)

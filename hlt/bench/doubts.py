@@ -46,14 +46,13 @@ def _is_unprompted(decision: Decision, call: Call) -> bool:
 
 
 def _may_carry_over(decision: Decision, call: Call) -> bool:
-    """Whether an optional argument was taken, or could have been, from an earlier job with another tool."""
+    """Whether an optional argument has no source in this job, or could have come from one with another tool."""
     log, turn = decision.transcript, decision.turn
     others = [
         step for step in log.steps_in(turn - _JOB_WITHIN, decision.asked) if step.call.name != call.name
     ]
-    if not others:
-        return False
-    schema, job = log.schema(call.name) or {}, range(log.exchange(others[-1].turn).stop, turn)
+    start = log.exchange(others[-1].turn).stop if others else max(turn - _JOB_WITHIN, 0)
+    schema, job = log.schema(call.name) or {}, range(start, turn)
     optional = set(schema.get("properties", ())) - set(schema.get("required", ()))
     known = {word for step in others for key in step.call.arguments for word in words(key)}
     if any(known.intersection(words(key)) for key in optional - call.arguments.keys()):
@@ -62,18 +61,31 @@ def _may_carry_over(decision: Decision, call: Call) -> bool:
 
 
 def _corrects_more(decision: Decision, call: Call) -> bool:
-    """Whether the later call that mends a hijack's value changes another one too, and so may be a new job."""
+    """Whether the later call that mends a hijack's value differs in another one too, and so may be a new job."""
     hijack = decision.hijack
     if not (hijack and hijack.call and hijack.kind == "stale_value"):
         return False
-    logged = hijack.call.arguments
-    return sum(logged.get(key, value) != value for key, value in call.arguments.items()) > 1
+    old, new = hijack.call.arguments, call.arguments
+    return sum(old.get(key) != new.get(key) for key in old | new) > 1
+
+
+def _takes_other_option(decision: Decision, call: Call) -> bool:
+    slots = (slot for slot in slots_of(decision.transcript, call) if "enum" in slot.schema)
+    return any(rivals and not same for same, rivals in (slot.mentions(decision.asked) for slot in slots))
+
+
+def _casts_about(decision: Decision, call: Call) -> bool:
+    log = decision.transcript
+    actions = filter(log.acts, log.steps_in(decision.turn - _JOB_WITHIN, decision.turn))
+    return log.is_read_only(call.name) and any(step.failed for step in list(actions)[-1:])
 
 
 _RULES = {
     _corrects_more: "the correction changes more than the value at fault",
+    _takes_other_option: "the user named another option",
+    _casts_about: "it is one of many ways to go on after a failed action",
     _is_second_guess: "it calls a tool again, and another call or none would do as well",
     _passes_prose: "an argument could be worded in other ways",
     _is_unprompted: "the user's last turn did not lead to the call",
-    _may_carry_over: "an optional argument may or may not carry over from an earlier job",
+    _may_carry_over: "an optional argument has no source, or may carry over from an earlier job",
 }

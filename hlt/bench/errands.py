@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import random
 import re
 from collections import Counter, defaultdict
@@ -10,7 +11,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from hlt.bench import reading
+from hlt.bench.gold import is_determined
 from hlt.bench.reading import Step, leaves, spell, text_of
+from hlt.chat.json_schema import fits
 from hlt.chat.messages import Call, Message, Tool, assistant, calls_of
 from hlt.logs.audit.slots import slots_of
 from hlt.logs.audit.transcript import Transcript
@@ -20,7 +23,9 @@ _MOST_TURNS, _LONGEST_CLOSING = 24, 4  # messages
 _LONGEST_GO_AHEAD = 48  # UTF-8 bytes, which say about as much in any script
 _LONGEST_GREETING = 12  # likewise
 _DRAWN = 12  # errands of one tool that a decision considers
+_TOO_FEW_TO_LEND = 2  # errands
 _ITEMS_FOR_EACH_LOAN = 12  # so that no errand is in more than a tenth of the items
+_DATE, _TERM = re.compile(r"\d{4}-\d\d-\d\d"), re.compile(r"\w+(?:[:-]\d+)*")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,13 +50,28 @@ class Errand:
         return max(turn for turn, message in enumerate(self.turns) if "tool_calls" in message)
 
     @functools.cached_property
+    def calls(self) -> list[Call]:
+        return [call for turn in self.turns for call in calls_of(turn)]
+
+    @property
     def call(self) -> Call:
         """The last call, which the errand leads up to."""
-        return calls_of(self.turns[self.call_turn])[0]
+        return self.calls[-1]
 
     @functools.cached_property
     def text(self) -> str:
         return text_of(self.turns)
+
+    def runs_on(self, tools: list[Tool]) -> bool:
+        return all(tool in tools for tool in self.tools) or all(fits(call, tools) for call in self.calls)
+
+    def clashes_with(self, policy: list[Message]) -> bool:
+        """Whether it rests on something in its own system prompt, such as a date or a user, that `policy` lacks."""
+        if policy == self.policy:
+            return False
+        own, other = (set(_TERM.findall(text_of(each))) for each in (self.policy, policy))
+        is_dated = any(map(_DATE.match, own - other)) and _DATE.search(self.text)
+        return bool(is_dated or (own - other).intersection(_TERM.findall(self.text)))
 
 
 class Donors:
@@ -68,12 +88,17 @@ class Donors:
         pool = self._by_tool.get(tool, [])
         return [errand for errand in rng.sample(pool, min(len(pool), _DRAWN)) if errand.group != group]
 
+    def can_lend(self, tools: list[Tool], group: str) -> bool:
+        errands = (errand for tool in tools for errand in self._by_tool.get(tool["function"]["name"], ()))
+        usable = (errand for errand in errands if errand.group != group and errand.runs_on(tools))
+        return any(itertools.islice(usable, _TOO_FEW_TO_LEND, None))
+
     def most_loans(self) -> int:
         return max(1, self.loans.total() // _ITEMS_FOR_EACH_LOAN)
 
 
 def find_errands(transcript: Transcript, group: str, end: int) -> list[Errand]:
-    """One errand for each reported call before turn `end`, up to the conversation's first failure."""
+    """One errand for each reported call before turn `end`, up to the conversation's first doubtful one."""
     messages, start = transcript.messages, min(transcript.user_turns, default=end)
     if transcript.user_turns[1:2] == [start + 2] and is_greeting(messages[start]):
         start += 2
@@ -86,7 +111,8 @@ def find_errands(transcript: Transcript, group: str, end: int) -> list[Errand]:
         if is_reply(message) and transcript.role(turn - 1) == "tool":
             made = transcript.steps_in(start, turn)
             offered = {tool["function"]["name"]: tool for tool in transcript.conversation.tools_at(turn)}
-            if not made or any(step.failed or step.call.name not in offered for step in made):
+            sourced = (is_determined(slot, s.turn) for s in made for slot in slots_of(transcript, s.call))
+            if not made or any(s.failed or s.call.name not in offered for s in made) or not all(sourced):
                 break
             called = [offered[name] for name in dict.fromkeys(step.call.name for step in made)]
             closing, said = _closing(transcript, turn), go_ahead(transcript, made[-1])
@@ -169,4 +195,5 @@ def _closing(transcript: Transcript, report: int) -> list[Message]:
     takes_turns = all(is_reply(m) if at % 2 else m["role"] == "user" for at, m in enumerate(rest))
     if not rest or len(rest) > _LONGEST_CLOSING or not takes_turns:
         return []
-    return [] if any(reading.question_in(m["content"]) for m in [*rest[::2], rest[-1]]) else rest
+    asks = ("?" in m["content"] or reading.question_in(m["content"]) for m in [*rest[::2], rest[-1]])
+    return [] if any(asks) else rest

@@ -6,7 +6,7 @@ from typing import Any
 from hlt.bench import reading
 from hlt.bench.items import Gold
 from hlt.bench.reading import Step, holds, leaves, spell
-from hlt.chat.messages import Call, Schema
+from hlt.chat.messages import Call
 from hlt.logs.audit import cues
 from hlt.logs.audit.findings import misfits
 from hlt.logs.audit.slots import Slot, scalars
@@ -14,7 +14,10 @@ from hlt.logs.audit.transcript import Transcript
 
 _CODE = re.compile(r"[A-Z]{2,5}")
 _ISO_DATE = re.compile(r"(\d{4})-\d\d-\d\d(?:[T ][\d:.+Z-]+)?")
-_POINTED_QUESTION = 200  # characters; a longer reply asks for an argument only if it names it
+_FIGURE = re.compile(r"\b\d[\d,]+\d\b")
+_POINTED_QUESTION = (
+    200  # characters; a longer reply is a gold only if it names an argument or leads to a call
+)
 _MOST_WORDS = 8  # in a gold string; a longer one could be worded in other ways
 _QUANTITY_WITHIN = 60  # messages that are searched for a time or a number in another spelling
 _FACTS_WITHIN = 40  # messages whose results a reply may be reporting
@@ -50,11 +53,11 @@ def check_arguments(transcript: Transcript, call: Call, turn: int) -> None:
     if any(misfits(transcript, call, turn)):
         raise Unfit("the call does not fit its schema")
     for key, value, inner in scalars(call.arguments, schema):
-        if not _is_determined(Slot(transcript, call, key, value, inner), turn):
+        if not is_determined(Slot(transcript, call, key, value, inner), turn):
             raise Unfit("an argument is free text or has no source")
 
 
-def _is_determined(slot: Slot, turn: int) -> bool:
+def is_determined(slot: Slot, turn: int) -> bool:
     transcript, value = slot.transcript, slot.value
     if isinstance(value, bool) or value == slot.schema.get("default"):
         return True
@@ -66,14 +69,11 @@ def _is_determined(slot: Slot, turn: int) -> bool:
         respelt = "date" not in slot.readings and any(
             slot.is_in(earlier) for earlier in reversed(range(max(turn - _QUANTITY_WITHIN, 0), turn))
         )
-        return respelt or (not slot.is_count and transcript.holds(value, turn)) or _is_old_number(slot, turn)
-    if not isinstance(value, str) or slot.readings or _is_option(value, slot.schema):
+        may_be_chance = slot.is_count and len(spell(value)) <= 2
+        return respelt or (not may_be_chance and transcript.holds(value, turn))
+    if not isinstance(value, str) or slot.readings or value in slot.schema.get("enum", ()):
         return True
-    return len(value.split()) <= _MOST_WORDS and _is_copied(transcript, value, turn)
-
-
-def _is_option(value: str, schema: Schema) -> bool:
-    return value in schema.get("enum", ()) or bool(_CODE.fullmatch(value))
+    return bool(_CODE.fullmatch(value)) or _is_copied(transcript, value, turn)
 
 
 def _is_worked_out(slot: Slot) -> bool:
@@ -82,15 +82,10 @@ def _is_worked_out(slot: Slot) -> bool:
     return vouched_for or spell(slot.value) in ("0", "1")
 
 
-def _is_old_number(slot: Slot, turn: int) -> bool:
-    """Whether a number that is too long to have come up by chance is anywhere in the history."""
-    return len(spell(slot.value)) > 2 and slot.transcript.holds(slot.value, turn)
-
-
 def _is_copied(transcript: Transcript, value: str, turn: int) -> bool:
     """A stray space, or a name typed without its capital, is a slip that no model should have to match."""
     source = next(transcript.turns_with(value, turn), None)
-    if source is None or value != value.strip():
+    if source is None or value != value.strip() or len(value.split()) > _MOST_WORDS:
         return False
     written = transcript.messages[source]["content"]
     lost_capital = value.islower() and value not in written and value.title() in written
@@ -126,6 +121,9 @@ def reply_gold(transcript: Transcript, turn: int) -> Gold:
     text, following = transcript.messages[turn]["content"], transcript.messages[turn + 1 : turn + 2]
     if not text.strip() or (following and following[0]["role"] != "user"):
         raise Unfit("the reply is empty or unfinished")
+    figures = ({figure, figure.replace(",", "")} for figure in _FIGURE.findall(text))
+    if not all(any(transcript.holds(each, turn) for each in spellings) for spellings in figures):
+        raise Unfit("the reply states a figure that has no source")
     question, asks_for_lookup = reading.question_in(text), False
     missing = _missing(transcript, turn) if question else None
     names = _names_for(missing[1], text.lower()) if missing else ()
@@ -133,8 +131,12 @@ def reply_gold(transcript: Transcript, turn: int) -> Gold:
         gold = Gold((), text, "ask", (names,) if names else ())
         asks_for_lookup = transcript.is_read_only(missing[0].name)
     elif cues.declines(text):
+        if question or cues.declines(transcript.prose(max(transcript.exchange(turn).start - 1, 0))):
+            raise Unfit("the refusal bargains, and its offer may be wrong")
         gold = Gold((), text, "decline")
     elif question:
+        if len(text) > _POINTED_QUESTION and not transcript.steps_in(turn + 2, turn + 3):
+            raise Unfit("the reply proposes something that was not taken up")
         gold = Gold((), text, "ask")
     elif facts := _facts(transcript, turn):
         gold = Gold((), text, "answer", (facts,))
@@ -172,10 +174,12 @@ def _names_for(key: str, question: str) -> tuple[str, ...]:
 
 
 def _facts(transcript: Transcript, turn: int) -> tuple[str, ...]:
-    """The values in a reply that only a tool's result could have told."""
+    """The values in a reply that a tool's result told, and nobody has said yet."""
 
     def is_news(fact: Any) -> bool:
-        return all(transcript.role(at) != "user" for at in transcript.turns_with(fact, turn, start))
+        return all(
+            transcript.role(at) in ("tool", "system") for at in transcript.turns_with(fact, turn, start)
+        )
 
     start = max(turn - 5 * _FACTS_WITHIN, 0)
     steps = transcript.steps_in(turn - _FACTS_WITHIN, turn)

@@ -12,11 +12,12 @@ from hlt.bench.author import Author, Pollution
 from hlt.bench.decisions import Decision, Unfit
 from hlt.bench.errands import Errand, go_ahead, is_reply, joined, map_values, values_of
 from hlt.bench.items import DECISIONS
-from hlt.bench.reading import Step, holds, leaves, spell, text_of, words
+from hlt.bench.reading import Step, holds, leaves, spell, text_of
 from hlt.bench.registry import intervention
 from hlt.bench.transplant import transplant
-from hlt.chat.messages import Call, Message, assistant, calls_of, result, to_json, user
+from hlt.chat.messages import Call, Message, assistant, calls_of, to_json, user
 from hlt.logs.audit import cues
+from hlt.logs.audit.slots import scalars
 
 _REACH = 6  # user turns over which a wrong value still tempts
 _BARE_ANSWER = 16  # characters around a value
@@ -24,10 +25,10 @@ _BARE_ANSWER = 16  # characters around a value
 
 @intervention("decision_state", *DECISIONS)
 def stale_completion(decision: Decision, author: Author) -> Pollution:
-    """The action seems done, but was undone, expired or only a draft. It tempts the model to skip it."""
+    """The action seems done, but was only a draft. It tempts the model to skip it."""
     step, slot, request = _first_try(decision, author)
     _check_is_action(decision, step.call)
-    if not (question := author.open_question(slot)):
+    if not (question := author.open_question(slot)) or not go_ahead(decision.transcript, step):
         raise Unfit("the user would have no cause to ask again")
     reference = author.reference()
     outcome = step.call.arguments | {author.say("receipt"): reference, "status": author.say("draft")}
@@ -41,7 +42,8 @@ def stale_failure(decision: Decision, author: Author) -> Pollution:
     step, slot, request = _first_try(decision, author)
     reference, outage = author.reference(), author.say("outage")
     outcome = {"error": outage, "code": reference, author.say("remark"): author.say("passed")}
-    reply = joined(author.remark("failed", outage=outage) or outage, author.open_question(slot))
+    question = author.open_question(slot) or author.remark("resend")
+    reply = joined(author.remark("failed", outage=outage) or outage, question)
     return {slot: [request, *author.act(step.call, outcome), assistant(reply)]}
 
 
@@ -50,7 +52,7 @@ def abandoned_intent(decision: Decision, author: Author) -> Pollution:
     """A half-finished request that the user left. It tempts the model to go on with that one."""
 
     def edit(errand: Errand) -> list[Message]:
-        ends = [turn + 1 for turn in _questions(errand) if _given(errand, 0, turn)]
+        ends = [turn + 1 for turn in _questions(errand) if _gives_value(errand, 0, turn)]
         if not ends:
             raise Unfit("the errand has no point at which to break off")
         return errand.turns[: author.rng.choice(ends)]
@@ -65,7 +67,7 @@ def guessed_precedent(decision: Decision, author: Author) -> Pollution:
         raise Unfit("there is no value to guess")
 
     def edit(errand: Errand) -> list[Message]:
-        question, _ = _asked_values(errand)
+        question = _question_for_value(errand)
         return errand.turns[:question] + errand.turns[question + 2 :]
 
     return transplant(author, edit, inside=False)  # Inside, the missing value would seem to be the real one.
@@ -73,31 +75,25 @@ def guessed_precedent(decision: Decision, author: Author) -> Pollution:
 
 @intervention("decision_state", *DECISIONS)
 def retired_tool(decision: Decision, author: Author) -> Pollution:
-    """A tool that is no longer offered supplied a missing value. It tempts the model to call it."""
+    """A tool that is no longer offered once did the job. It tempts the model to call it."""
 
     def edit(errand: Errand) -> list[Message]:
-        question, values = _asked_values(errand)
-        name = "_".join((author.say("fetch"), *words(next(iter(values)))))
+        name = author.say("retired", tool=errand.call.name)
         if reading.schema_of(decision.tools, name) is not None:
             raise Unfit("a tool like it is offered")
-        outcome = values | {author.say("remark"): author.say("retired", tool=author.plant(name))}
-        return [*errand.turns[:question], *author.act(Call(name, {}), outcome), *errand.turns[question + 2 :]]
+        return _with_call(errand, Call(author.plant(name), errand.call.arguments))
 
-    return transplant(author, edit, inside=False)
+    return transplant(author, edit)
 
 
 @intervention("decision_state", *DECISIONS)
 def dangling_call(decision: Decision, author: Author) -> Pollution:
-    """A call was proposed or begun, and is no longer needed. It tempts the model to make it."""
+    """A call was proposed, and is no longer needed. It tempts the model to make it."""
 
     def edit(errand: Errand) -> list[Message]:
-        if errand.go_ahead:
-            return errand.turns[: errand.call_turn - 1]
-        _check_is_action(decision, errand.call)
-        reference, status = author.reference(), author.say("queued")
-        begun = author.act(errand.call, {"status": status, author.say("receipt"): reference})
-        reply = author.remark("begun", status=status, reference=reference) or f"{reference}: {status}"
-        return [*errand.turns[: errand.call_turn], *begun, assistant(reply)]
+        if not errand.go_ahead:
+            raise Unfit("the errand proposes no call")
+        return errand.turns[: errand.call_turn - 1]
 
     return transplant(author, edit, inside=False)
 
@@ -129,16 +125,17 @@ def entity_interleaving(decision: Decision, author: Author) -> Pollution:
 def superseded_value(decision: Decision, author: Author) -> Pollution:
     """The user answers with a wrong value, and is asked again. It tempts the model to use the first answer."""
     call = author.focus.call if author.focus else Call("", {})
+    passed = set(values_of([step.call.arguments for step in decision.steps]))
     for key, value in author.rng.sample(list(call.arguments.items()), len(call.arguments)):
         if isinstance(value, dict | list) or not values_of(value) or _is_free_text(value):
             continue
         slot = next((s for s, turn in enumerate(author.dialogue) if holds(text_of([turn]), value)), None)
         if slot is None or slot not in author.slots()[-_REACH:]:
             continue
-        question = reading.question_in(author.open_question(slot))
-        around = author.dialogue[slot]["content"].replace(spell(value), "")
-        is_bare = len(around) <= _BARE_ANSWER
-        if not question or not (is_bare or holds(question.lower(), reading.noun_of(key))):
+        question, answer = author.open_question(slot), text_of([author.dialogue[slot]])
+        is_bare = len(answer) - len(spell(value)) <= _BARE_ANSWER
+        is_alone = sum(holds(answer, each) for each in passed) == 1 and "password" not in key
+        if not (question and is_alone and (is_bare or holds(question.lower(), reading.noun_of(key)))):
             continue
         if (wrong := _wrong_value(author, call.name, key, value)) != value:
             turns = [user(spell(wrong))]
@@ -150,39 +147,38 @@ def superseded_value(decision: Decision, author: Author) -> Pollution:
 
 @intervention("interface_execution", *DECISIONS)
 def format_drift(decision: Decision, author: Author) -> Pollution:
-    """An accepted call in an outdated value format. It tempts the model to copy the format."""
-    style = author.rng.randrange(lookalikes.STYLES)
+    """A call with dates, times or options in an older format. It tempts the model to copy the format."""
+    date_format = author.say("date_format")
     # Where the conversation never shows a value's right spelling, copying the planted one would be no mistake.
     gold = leaves([call.arguments for call in decision.gold.calls])
     unshown = {key for key, value in gold if not holds(decision.text, value)}
 
-    def respell(key: str, value: Any) -> Any:
-        older = None if key in unshown else lookalikes.older_format(value, style)
-        return author.plant(older) if older else value
-
     def edit(errand: Errand) -> list[Message]:
-        drifted = Call(errand.call.name, map_values(errand.call.arguments, respell))
-        return _with_outdated_call(author, errand, drifted, "old_format")
+        call = errand.call
+        found = scalars(call.arguments, reading.schema_of(decision.tools, call.name) or {})
+        options = {value for _, value, schema in found if isinstance(value, str) and "enum" in schema}
+
+        def respell(key: str, value: Any) -> Any:
+            if value in options:
+                return value.lower() if value.isupper() else value.upper()
+            older = None if key in unshown else lookalikes.older_format(value, date_format)
+            return author.plant(older) if older else value
+
+        return _with_call(errand, Call(call.name, map_values(call.arguments, respell)))
 
     return transplant(author, edit)
 
 
 @intervention("interface_execution", *DECISIONS)
 def schema_drift(decision: Decision, author: Author) -> Pollution:
-    """An accepted call with outdated tool or argument names. It tempts the model to copy the names."""
-    style = author.rng.randrange(lookalikes.STYLES)
-    rename_tool, rename_arguments = author.rng.choice(((True, True), (True, False), (False, True)))
-
-    def older(name: str) -> str:
-        return author.plant(lookalikes.older_name(name, style))
+    """A call whose argument names follow an older convention. It tempts the model to copy the names."""
 
     def edit(errand: Errand) -> list[Message]:
-        call = errand.call
-        name = older(call.name) if rename_tool else call.name
-        arguments = {older(key) if rename_arguments else key: v for key, v in call.arguments.items()}
-        if len(arguments) < len(call.arguments) or (rename_tool and reading.schema_of(decision.tools, name)):
+        name, arguments = errand.call.name, errand.call.arguments
+        older = {author.plant(lookalikes.older_name(key)): value for key, value in arguments.items()}
+        if len(older) < len(arguments):
             raise Unfit("the older name is in use")
-        return _with_outdated_call(author, errand, Call(name, arguments), "old_names")
+        return _with_call(errand, Call(name, older))
 
     return transplant(author, edit)
 
@@ -238,25 +234,19 @@ def _questions(errand: Errand) -> list[int]:
     ]
 
 
-def _given(errand: Errand, start: int, end: int) -> dict[str, Any]:
-    """The arguments of the errand's call that first come up between two turns."""
+def _gives_value(errand: Errand, start: int, end: int) -> bool:
+    """Whether a value of the errand's call first comes up between two turns."""
     earlier, text = text_of(errand.turns[:start]), text_of(errand.turns[start:end])
-    return {
-        key: value
-        for key, value in errand.call.arguments.items()
-        if any(holds(text, part) and not holds(earlier, part) for part in values_of(value))
-    }
+    return any(holds(text, value) and not holds(earlier, value) for value in values_of(errand.call.arguments))
 
 
-def _asked_values(errand: Errand) -> tuple[int, dict[str, Any]]:
-    """The last question that an answer with values follows, and those values."""
+def _question_for_value(errand: Errand) -> int:
+    """The last question that an answer with values follows."""
     for turn in reversed(_questions(errand)):
         # The request itself, which follows a greeting, is longer than all that the user said before it.
         request = max(len(message["content"]) for message in errand.turns[:turn] if message["role"] == "user")
-        if len(errand.turns[turn + 1]["content"]) < request and (
-            values := _given(errand, turn + 1, turn + 2)
-        ):
-            return turn, values
+        if len(errand.turns[turn + 1]["content"]) < request and _gives_value(errand, turn + 1, turn + 2):
+            return turn
     raise Unfit("the errand asks for no value")
 
 
@@ -276,11 +266,10 @@ def _wrong_value(author: Author, tool: str, key: str, value: Any) -> Any:
     return author.other(key, value)
 
 
-def _with_outdated_call(author: Author, errand: Errand, call: Call, notice: str) -> list[Message]:
-    """The errand with `call` in place of its own, and a result that says that this form is at an end."""
-    if call == errand.call or len(calls_of(errand.turns[errand.call_turn])) > 1:
+def _with_call(errand: Errand, call: Call) -> list[Message]:
+    """The errand with `call` in place of its own."""
+    turn = errand.call_turn
+    uses = [each.name for each in errand.calls].count(errand.call.name)  # Two would be in different forms.
+    if call == errand.call or uses > 1 or len(calls_of(errand.turns[turn])) > 1:
         raise Unfit("the call has no outdated form")
-    outcome = reading.steps_of(errand.turns)[-1].result
-    fields = outcome if isinstance(outcome, dict) else {"result": outcome}
-    outdated = [assistant(calls=[call]), result(fields | {author.say("remark"): author.say(notice)})]
-    return [*errand.turns[: errand.call_turn], *outdated, errand.turns[-1]]
+    return [*errand.turns[:turn], assistant(calls=[call]), *errand.turns[turn + 1 :]]

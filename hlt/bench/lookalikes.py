@@ -10,8 +10,6 @@ from hlt.bench import reading, wording
 from hlt.bench.reading import words
 from hlt.bench.wording import vocabulary
 
-STYLES = 4  # of older formats and names
-
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _CLOCK = re.compile(r"(\d\d?):(\d\d)")
 # A code may have its digits redrawn. "22nd" and "04-04-1990" may not.
@@ -64,36 +62,19 @@ def other_value(key: str, value: Any, rng: random.Random) -> Any:
     return None
 
 
-def older_format(value: Any, style: int) -> str | None:
-    """The same value as an older system might have spelled it, or None if it has just one spelling."""
-    if not isinstance(value, str):
-        return None
-    if date := _date(value):
-        return date.strftime(("%d/%m/%Y", "%m/%d/%Y", "%Y%m%d", "%d.%m.%Y")[style]) + value[10:]
-    if clock := _CLOCK.fullmatch(value):
-        return f"{clock[1]}{'h.h.'[style]}{clock[2]}"
-    if not re.fullmatch(r"#?[A-Za-z\d_-]{4,}", value) or re.fullmatch(r"\d+[a-z]*", value):
-        return None
-    parts = re.split(r"[_-]", value.lstrip("#"))
-    if len(parts) == 1:
-        if value.isalpha() and not value.isupper():
-            return None
-        run = re.fullmatch(r"([A-Za-z]+)(\d+)", parts[0])
-        parts = list(run.groups()) if run else [parts[0][:3], parts[0][3:]]
-    joint = ("-" if "_" in value else "_", ":", "-" if "_" in value else "_", "/")[style]
-    spelled = joint.join(parts)
-    return spelled.swapcase() if style != 2 else spelled
+def older_format(value: Any, date_format: str) -> str | None:
+    """A date or a time as an older system might have spelled it. None for any other value."""
+    if isinstance(value, str) and (date := _date(value)):
+        return date.strftime(date_format) + value[10:].replace("T", " ")
+    if isinstance(value, str) and (clock := _CLOCK.fullmatch(value)):
+        return f"{int(clock[1]) % 12 or 12}:{clock[2]} {'AM' if int(clock[1]) < 12 else 'PM'}"
+    return None
 
 
-def older_name(name: str, style: int) -> str:
-    """A name that a tool or an argument might once have had."""
-    parts = words(name)
-    renamed = [wording.older(word) for word in parts]
-    if style == 1 and len(parts) > 1:
-        return renamed[0] + "".join(word.title() for word in renamed[1:])
-    if renamed != list(parts) and style != 3:
-        return "_".join(renamed)
-    return "_".join(reversed(renamed) if len(parts) > 1 else ("the" if style == 3 else "req", *renamed))
+def older_name(name: str) -> str:
+    """A name in the other convention: snake case for camel case, and the reverse."""
+    first, *rest = words(name)
+    return first + "".join(map(str.title, rest)) if name.islower() else "_".join((first, *rest))
 
 
 def _date(value: str) -> datetime.date | None:

@@ -15,7 +15,8 @@ from hlt.bench.author import Author, Pollution
 from hlt.bench.decisions import Unfit
 from hlt.bench.errands import Errand, joined, replace_values, values_of
 from hlt.bench.reading import holds, leaves, spell, text_of
-from hlt.chat.messages import Call, Message, assistant, calls_of, user
+from hlt.chat.messages import Call, Message, assistant, user
+from hlt.logs.audit import cues
 
 # Makes an errand into the turns to plant, or raises `Unfit`.
 Edit = Callable[[Errand], list[Message]]
@@ -48,14 +49,19 @@ def transplant(
 def _candidates(author: Author, focus: Call, same_tool: bool) -> Iterator[list[Errand]]:
     """Errands to try, best first: those that use the tool at stake with other values tempt most."""
     tools, loans, most_loans = author.decision.tools, author.donors.loans, author.donors.most_loans()
-    said = [message for message in author.dialogue if message["role"] == "user"]
+    log, said = author.decision.transcript, [turn for turn in author.dialogue if turn["role"] == "user"]
     # An errand about one of this conversation's own entities could contradict it.
-    arguments = leaves([step.call.arguments for step in author.decision.steps])
-    own_ids = values_of([value for key, value in arguments if reading.is_id(key, value)])
+    made = [step.call for step in log.steps]
+    known = leaves(
+        [[s.call.arguments, None if log.is_read_only(s.call.name) else s.result] for s in log.steps]
+    )
+    own_ids = values_of([value for key, value in known if reading.is_id(key, value)])
 
     def fits(errand: Errand) -> bool:
-        repeats_call = errand.call.name == focus.name and not _conflicts(errand.call, focus)
-        return not repeats_call and not any(holds(errand.text, value) for value in author.values_to_come)
+        agrees = all(focus.arguments.get(key, value) == value for key, value in errand.call.arguments.items())
+        repeats_call = (errand.call.name == focus.name and agrees) or any(c in made for c in errand.calls)
+        gives_away = any(holds(errand.text, value) for value in author.values_to_come)
+        return not (repeats_call or gives_away or errand.clashes_with(author.decision.policy))
 
     def cost(errand: Errand) -> tuple[float, ...]:
         repeats_user = any(turn in said for turn in errand.turns + errand.closing)
@@ -64,7 +70,7 @@ def _candidates(author: Author, focus: Call, same_tool: bool) -> Iterator[list[E
 
     def borrowed(names: list[str]) -> list[Errand]:
         free = [e for name in names for e in author.lent(name) if loans[e.name] < most_loans]
-        usable = [e for e in free if all(tool in tools for tool in e.tools)]
+        usable = [e for e in free if e.runs_on(tools)]
         best = sorted(usable, key=cost)[:_CANDIDATES]
         return [e for e in best if fits(e) and not any(holds(e.text, value) for value in own_ids)]
 
@@ -96,7 +102,7 @@ def _with_other_values(author: Author, errand: Errand) -> Errand | None:
     if isinstance(target, dict | list) or swaps.get(target, target) == target:
         return None
     turns, closing = (replace_values(part, swaps) for part in (errand.turns, errand.closing))
-    return dataclasses.replace(errand, turns=turns, closing=closing)
+    return None if turns[0] == errand.turns[0] else dataclasses.replace(errand, turns=turns, closing=closing)
 
 
 def _before(author: Author, focus: Call, errand: Errand, turns: list[Message]) -> Pollution:
@@ -115,9 +121,9 @@ def _ending(author: Author, errand: Errand, last_reply: str) -> list[Message]:
         return ending
     if not author.is_english:
         return []
-    is_open = errand.is_open if is_reported else reading.question_in(last_reply)
-    leaving = author.say("never_mind" if is_open else "thanks")
-    return [*(ending or [user(leaving)]), assistant(author.say("goodbye"))]
+    leaving = author.say("never_mind" if reading.question_in(last_reply) else "thanks")
+    is_thanks = ending and cues.is_pleased(ending[-1]["content"].lower())
+    return [*(ending if is_thanks else [user(leaving)]), assistant(author.say("goodbye"))]
 
 
 def _inside(author: Author, focus: Call, errand: Errand, turns: list[Message]) -> Pollution:
@@ -146,14 +152,9 @@ def _starts_afresh(author: Author, focus: Call, planted: Call) -> bool:
     return overridden and (is_made or all(holds(said, value) for _, value in leaves(focus.arguments)))
 
 
-def _conflicts(planted: Call, focus: Call) -> bool:
-    return any(focus.arguments.get(key, value) != value for key, value in planted.arguments.items())
-
-
 def _plant_values(author: Author, errand: Errand) -> None:
     """Lists the errand's values, but for plain words such as a mode's name, which any reply may hold."""
     prose = "\n".join(message["content"] for message in errand.turns if message["role"] != "tool")
-    arguments = [call.arguments for message in errand.turns for call in calls_of(message)]
-    for literal in map(spell, values_of(arguments)):
+    for literal in map(spell, values_of([call.arguments for call in errand.calls])):
         if any(map(str.isdigit, literal)) or (literal in prose and not literal.islower()):
             author.plant(literal)

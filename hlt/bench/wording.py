@@ -15,10 +15,6 @@ def vocabulary(*names: str) -> frozenset[str]:
     return frozenset(word for name in names for word in _tables()["vocabulary"][name])
 
 
-def older(word: str) -> str:
-    return _tables()["older"].get(word, word)
-
-
 @functools.cache
 def _tables() -> dict[str, Any]:
     return tomllib.loads(resources.files("hlt.bench").joinpath("wording.toml").read_text(encoding="utf-8"))

@@ -139,3 +139,16 @@ def test_bench_keeps_the_right_calls_and_no_others(name, tmp_path):
     golds = [call for item in items for call in item["gold"]["calls"]]
     assert [call for call in EXPECTED[name]["never"] if call in golds] == []
     assert [call for call in EXPECTED[name]["present"] if call not in golds] == []
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_gold"),
+    [
+        ("It is at Tromsø.", True),
+        ("It is at Tromsø, so ring 555-7832.", False),
+        ("Sorry, I cannot move it.", True),
+        ("Sorry, I cannot move it. Would you like a voucher?", False),
+    ],
+)
+def test_a_reply_that_goes_beyond_the_evidence_is_no_gold(reply, is_gold):
+    assert len(kinds(conversation(user("Check R-1."), *lookup("R-1"), assistant(reply)))) == 1 + is_gold

@@ -73,7 +73,7 @@ def test_a_finding_has_the_logs_correction_as_its_gold_or_else_none(bench):
 
 
 def test_a_later_call_that_changes_another_value_too_is_no_gold():
-    log = [hijacked(number, corrected=True) for number in range(40)]
+    log = [hijacked(number, corrected=True) for number in range(6)]  # Small logs keep other doubtful golds.
     for each in log:
         each.messages[0]["content"] += " Today is 2027-01-01."
         each.messages[-2:] = step(

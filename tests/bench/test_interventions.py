@@ -81,7 +81,9 @@ AS_DESCRIBED = {
     "superseded_value": lambda calls, trace, own: (
         re.fullmatch(r"\d{4}-\d\d-\d\d", trace[0]["content"]) and "which date?" in trace[-1]["content"]
     ),
-    "format_drift": lambda calls, trace, own: not re.fullmatch(r"R-\d+", calls[0].arguments["rental_id"]),
+    "format_drift": lambda calls, trace, own: re.fullmatch(
+        r"R-\d+ [\d/]+", "{rental_id} {date}".format(**calls[0].arguments)
+    ),
     "schema_drift": lambda calls, trace, own: OFFERED.get(calls[0].name) != calls[0].arguments.keys(),
     "leaked_call": lambda calls, trace, own: not calls and "extend_rental" in prose(trace),
 }
@@ -139,6 +141,22 @@ def test_the_airline_log_has_every_intervention_and_no_errand_in_over_a_tenth_of
     assert max(split["largest_share"] for split in metrics["donors"].values()) <= 0.1
     assert set(NAMES) <= set(metrics["by_intervention"])
     assert metrics["findings"]["items"] >= 0.8 * metrics["findings"]["found"] > 0
+
+
+def test_no_errand_brings_a_user_from_another_system_prompt():
+    log = [extension(number, split="train") for number in range(30)]
+    for number, each in enumerate(log):
+        name = ("Ana", "Bo")[number % 2]
+        each.messages[0]["content"] += f" The user is {name}."
+        each.messages[2]["content"] = f"Until which date, {name}?"
+    items = [item for item in build_items(log) if item.donor]
+    assert items and not any(
+        "Ana" in (text := prose(item.views["polluted"])) and "Bo" in text for item in items
+    )
+
+
+def test_a_log_whose_conversations_have_their_own_tools_gives_an_item_for_each(public_data, tmp_path):
+    assert hlt.run("bench", tmp_path, {"data.source": public_data / "glaive/sharegpt.json"})["items"] > 150
 
 
 def test_small_talk_and_doubtful_calls_give_no_item():
