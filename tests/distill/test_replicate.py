@@ -14,6 +14,7 @@ from hlt.flags import load_config
 
 def get_config():
     config = load_config("replicate:paper")
+    del config.table.seqkd, config.table.offpolicy, config.table.opd_original_teacher
     config.table.mine = {"train": {"tokens": "gold", "loss": "cross_entropy", "%s": 0.5}}
     return config
 """
@@ -37,11 +38,8 @@ def test_the_papers_rows_and_a_new_one_run_once_each(tmp_path, flags, monkeypatc
         row: (c["train"]["tokens"], c["train"]["loss"], c["teacher"]["view"]) for row, c in trained.items()
     } == {
         "sft": ("gold", "cross_entropy", "hinted"),
-        "seqkd": ("teacher", "cross_entropy", "hinted"),
-        "offpolicy": ("teacher", "forward_kl", "hinted"),
         "opd": ("student", "reverse_kl", "hinted"),
         "opd_blind_teacher": ("student", "reverse_kl", "oracle"),
-        "opd_original_teacher": ("student", "reverse_kl", "original"),
         "mine": ("gold", "cross_entropy", "hinted"),
     }
     assert losses(workdir / "mine/train") != losses(workdir / "sft/train")

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 
+import jax
 import numpy as np
 import pytest
 from etils import epath
@@ -28,6 +29,7 @@ def flags(train_flags):
 
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory, flags):
+    jax.clear_caches()  # Other tests compile these shapes with patched constants, which round differently.
     workdir = tmp_path_factory.mktemp("undisturbed")
     run("distill:opd", workdir, *flags)
     return workdir

@@ -89,6 +89,7 @@ def test_an_unfinished_run_goes_on_with_its_own_settings(request, capsys, archiv
     assert losses(root / method)[0] == first and len(losses(root / method)) == steps == before["train.steps"]
     run_again(root, method)  # The folder is migrated, and the same command still fits it.
     after = flatten(read(root / method / "config.json"))
+    before.pop("train.cpu_pass_tokens", None)  # It only affects speed.
     for key in (key for key in before if key.startswith(("train.", "teacher.", "bench.", "data."))):
         assert after.get(f"migrated.retired.{key}", after.get(key)) == before[key], key
 

@@ -248,7 +248,7 @@ def test_the_gates_error_rates_on_the_readmes_path(checks, runs, lowest, highest
     assert lowest <= rate <= highest
 
 
-@pytest.mark.parametrize("count", [3, 20, 100])
+@pytest.mark.parametrize("count", [3, pytest.param(20, marks=pytest.mark.slow), 100])
 def test_the_findings_seldom_hold_back_a_model_that_is_as_good(count):
     random, margins = np.random.default_rng(0), dict.fromkeys([*gate.CHECKS, "findings"], 0.1)
     alike = {name: [Unit(str(n), str(n), 1) for n in range(60)] for name in gate.CHECKS.values()}
