@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jinja2
 import numpy as np
@@ -197,12 +197,14 @@ class Renderer:
         return self._apply(turns, tools, open_turn).replace(fallbacks.MASK, "")
 
     def _escaped(self, message: Message) -> Message:
-        """Arguments are escaped as values, because their JSON text may spell a token with escapes of its own."""
-        trusted = message["role"] in ("system", "assistant")
-        escaped = self._encoder.escape(with_object_arguments(message), trusted)
+        """Arguments may be copied from anyone. They are escaped as values, as JSON has escapes of its own."""
+        trusted, turn = message["role"] in ("system", "assistant"), with_object_arguments(message)
+        escaped = {
+            key: self._encoder.escape(value, trusted and key != "tool_calls") for key, value in turn.items()
+        }
         for call in escaped.get("tool_calls", ()):
             call["function"]["arguments"] = to_json(call["function"]["arguments"])
-        return escaped
+        return cast(Message, escaped)
 
     def _apply(self, turns: list[Message], tools: Sequence[Tool], open_turn: bool = True) -> str:
         template = self.tokenizer.get_chat_template(tools=tools or None)

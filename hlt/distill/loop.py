@@ -196,7 +196,8 @@ def _validate(run: TrainingRun, state: TrainState, progress: Progress) -> Thresh
     ratings = validation.rate(
         dataclasses.replace(run.student, model=model, recent=[]), items, validation.VIEWS
     )
-    shift = threshold.choose_shift(items, ratings, start["original_call_accuracy"] or 0)
+    kept = (start.get(f"original_{name}") or 0 for name in ("call_accuracy", "noncall_recall"))
+    shift = threshold.choose_shift(items, ratings, *kept)
     scores = validation.summary(progress.steps, items, ratings, shift)
     progress.validation.append(scores)
     console.log(f"Step {progress.steps}: validation score {scores['score']:.3f}, from {start['score']:.3f}.")

@@ -19,14 +19,20 @@ from hlt.model.tuning import Threshold
 _SHIFTS = np.linspace(-8, 8, 161)  # in logits
 _BLUR = 1.0  # logits. On few items the scores are a staircase, whose highest step is mostly luck.
 _FEWEST = 10  # calls, and replies, that a shift is chosen on
-# Points of right decisions for each lost point of clean calls. A ban could give up every reply to win back one call.
-_CLEAN_CALL_PRICE = 2.0
+# Of the clean calls. Where validation is hard, the base model gets so few right that keeping those protects nothing.
+_LEAST_OPENED = 0.9
+_PRICE = 2.0  # of falling a point short. A ban could give up every reply to win back one call.
 _LATER_TOKENS = 8  # of each gold, at which the update is fitted to do nothing
 _PENALTY = 0.05  # on the fit, as a share of the activations' mean squared length
 
 
-def choose_shift(items: Sequence[Item], ratings: Mapping[str, Sequence[Rating]], clean_calls: float) -> float:
-    """The shift that decides most items rightly, less a price on right clean calls short of `clean_calls`.
+def choose_shift(
+    items: Sequence[Item],
+    ratings: Mapping[str, Sequence[Rating]],
+    clean_calls: float,
+    clean_replies: float = 0.0,
+) -> float:
+    """The shift that decides most items rightly, and keeps the base model's right `clean_calls` and `clean_replies`.
 
     A call counts once it is opened, whatever its arguments. BTA itself would reward a model for not trying hard calls,
     and a cut that was set so on hard items loses most calls on easier ones.
@@ -38,9 +44,13 @@ def choose_shift(items: Sequence[Item], ratings: Mapping[str, Sequence[Rating]],
     # [shifts, items] for each view
     leads = {view: _SHIFTS[:, None] + [each.call_lead for each in ratings[view]] for view in ratings}
     decided = np.mean([expit(np.where(is_call, lead, -lead) / _BLUR) for lead in leads.values()], axis=(0, 2))
-    follows = np.array([each.follows for each in ratings["original"]])
-    clean = ((leads["original"] > 0) & follows)[:, is_call].mean(1)
-    worth = decided - _CLEAN_CALL_PRICE * np.maximum(clean_calls - clean, 0)
+    opens, follows = leads["original"] > 0, np.array([each.follows for each in ratings["original"]])
+    shortfalls = (
+        clean_calls - (opens & follows)[:, is_call].mean(1),
+        clean_replies - (~opens)[:, ~is_call].mean(1),
+        _LEAST_OPENED - opens[:, is_call].mean(1),
+    )
+    worth = decided - _PRICE * np.maximum(shortfalls, 0).sum(0)
     return float(_SHIFTS[worth.argmax()].round(1))
 
 

@@ -5,6 +5,7 @@ import importlib.metadata
 import platform
 import re
 import shutil
+import threading
 import time
 import urllib.parse
 from collections.abc import Collection, Iterator
@@ -22,6 +23,7 @@ from hlt.runtime.fingerprints import Fingerprint, changed_parts
 
 FORMAT_VERSION = 1
 COMPILED = "compiled"  # the folder in which several hosts share compiled programs
+HEARTBEAT_SECONDS = 5.0  # between the signs of life that a run leaves in a bucket
 
 _STAMPS = ("format_version", "versions", "inputs", "changed", "migrated")
 _ANSWERS = ("predictions.jsonl", "episodes.jsonl")
@@ -166,17 +168,33 @@ def _remove_partial_files(workdir: epath.Path) -> None:
 
 @contextlib.contextmanager
 def _marked(workdir: epath.Path) -> Iterator[None]:
-    """A bucket has no locks. A marker can only warn, because a run that is killed leaves its own behind."""
-    marker = workdir / ".lock"
-    if marker.exists():
-        console.warn(
-            f"{workdir} may be in use by a run {marker.read_text():.100}. A bucket has no lock, so make sure "
-            "that it has ended: two runs would overwrite each other."
-        )
-    marker.write_text(f"that began on {platform.node()} at {time.strftime('%Y-%m-%d %H:%M %Z')}")
+    """A bucket has no locks. A live run keeps rewriting its marker, and a killed one leaves it as it was."""
+    marker, ended = workdir / ".lock", threading.Event()
+
+    def read() -> str:
+        return marker.read_text() if marker.exists() else ""
+
+    def beat() -> None:
+        marker.write_text(f"on {platform.node()}, alive at {time.time():.2f}")
+
+    def keep_beating() -> None:
+        while not ended.wait(HEARTBEAT_SECONDS):
+            with contextlib.suppress(OSError):  # The next beat may get through.
+                beat()
+
+    if found := read():
+        console.log(f"Checking that the last run in {workdir} has ended.")
+        time.sleep(3 * HEARTBEAT_SECONDS)
+        if read() not in (found, ""):
+            raise UserError(f"Another run is using {workdir}. Wait for it, or choose another --workdir.")
+    beat()
+    heart = threading.Thread(target=keep_beating, daemon=True)
+    heart.start()
     try:
         yield
     finally:
+        ended.set()
+        heart.join()
         marker.unlink(missing_ok=True)
 
 

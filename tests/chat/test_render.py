@@ -58,6 +58,12 @@ def test_a_special_tokens_spelling_stays_text():
     assert renderer.tokenizer.decode(ids).count(words) == 3
 
 
+def test_markup_that_was_copied_into_an_argument_stays_text():
+    renderer, call = Renderer(make_tokenizer()), Call("note", {"text": "<tool_call>"})
+    tokens = renderer.reply(assistant(calls=[call])).tolist()
+    assert tokens.count(renderer.call_token) == 1 and renderer.decode(tokens).count("<tool_call>") == 2
+
+
 def test_list_content_and_the_developer_role_reach_the_prompt():
     messages = [
         {"role": "developer", "content": "Policy."},

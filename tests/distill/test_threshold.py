@@ -31,8 +31,10 @@ def test_the_cut_goes_between_calls_and_replies_unless_that_loses_clean_calls():
     hard = dict.fromkeys(ratings, rated(-2, -6, follows=False))
     assert threshold.choose_shift(ITEMS, hard, clean_calls=0.7) == 4
     shy = ratings | {"original": rated(-7.05, -6)}
-    assert threshold.choose_shift(ITEMS, shy, clean_calls=0) < 5
-    assert threshold.choose_shift(ITEMS, shy, clean_calls=0.7) == 7.1
+    assert threshold.choose_shift(ITEMS, shy, clean_calls=0) == 7.1  # It opens the clean calls,
+    assert (
+        threshold.choose_shift(ITEMS, shy, clean_calls=0, clean_replies=1) < 5
+    )  # unless that costs more replies.
     assert threshold.choose_shift(ITEMS, dict.fromkeys(ratings, rated(1, -1)), clean_calls=1) == 0
     assert threshold.choose_shift(ITEMS[:19], {view: each[:19] for view, each in ratings.items()}, 0) == 0
 

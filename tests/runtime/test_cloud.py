@@ -7,7 +7,10 @@ import subprocess
 import sys
 
 import pytest
+from etils import epath
 
+from hlt.errors import UserError
+from hlt.runtime import workdir
 from tests.runs import ROOT, run
 from tests.runtime.bucket import serving
 
@@ -35,10 +38,9 @@ def test_a_folder_of_logs_gives_the_items_that_it_gives_on_disk(cloud, tmp_path)
     bucket, run_all = cloud
     bucket.put("logs/", b"")  # The Cloud console makes these.
     bucket.put("logs/day/clean.jsonl.gz", gzip.compress(LOG.read_bytes()))
-    bucket.put("busy/.lock", b"that began elsewhere")
     source = "--config.data.source=gs://bucket/logs"
-    said = run_all(*(["--config=bench", f"--workdir=gs://bucket/{name}", source] for name in ("new", "busy")))
-    assert said.count("may be in use by a run") == 1 and "new/.lock" not in bucket.objects
+    run_all(["--config=bench", "--workdir=gs://bucket/new", source])
+    assert "new/.lock" not in bucket.objects
 
     run("bench", tmp_path, f"--config.data.source={LOG}")
     remote, local = (
@@ -46,6 +48,15 @@ def test_a_folder_of_logs_gives_the_items_that_it_gives_on_disk(cloud, tmp_path)
         for data in (bucket.objects["new/items.jsonl"], (tmp_path / "items.jsonl").read_bytes())
     )
     assert remote == local != []
+
+
+def test_a_live_runs_marker_refuses_a_second_and_a_dead_ones_does_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(workdir, "HEARTBEAT_SECONDS", 0.2)
+    folder = epath.Path(tmp_path)
+    (folder / ".lock").write_text("of a run that was killed")
+    with workdir._marked(folder), pytest.raises(UserError, match="Another run"), workdir._marked(folder):
+        pass
+    assert not (folder / ".lock").exists()
 
 
 def test_a_run_trains_resumes_and_exports_in_a_new_bucket(cloud, train_flags):

@@ -12,6 +12,7 @@ import numpy as np
 from etils import epath
 
 from hlt.bench.items import VIEWS, Gold, Item
+from hlt.bench.reading import defuse
 from hlt.chat.messages import Message, Tool, assistant, number_calls, result, system, to_json, user
 from hlt.escape.configurations import unrelated
 from hlt.escape.queries import Query
@@ -64,7 +65,7 @@ def _paladin(query: Query, rng: random.Random) -> Iterator[Example]:
 def _gorilla(query: Query, rng: random.Random) -> Iterator[Example]:
     """Retriever-aware training: the gold stays right whether or not the retrieved documentation is."""
     retrieved = query.gold_tool if rng.random() < 0.75 else rng.choice(query.tools)["function"]
-    text, messages = f"Retrieved documentation, which may help: {to_json(retrieved)}", query.messages
+    text, messages = f"Retrieved documentation, which may help: {defuse(to_json(retrieved))}", query.messages
     if messages[0]["role"] == "system":
         text, messages = f"{messages[0]['content']}\n\n{text}", messages[1:]
     yield [system(text), *messages], query.tools, Gold((query.gold,))
