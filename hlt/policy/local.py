@@ -48,6 +48,11 @@ class LocalPolicy(Policy):
     def prompt_limit(self) -> int:
         return min(self.max_prompt_tokens, self.model.architecture.context)
 
+    @property
+    def can_rate(self) -> bool:
+        """A rating is of the weights alone, so a guarded model has none."""
+        return not self.steer and self.renderer.call_token is not None
+
     def fits(self, request: Request) -> bool:
         return len(self._prompt(request)) <= self.prompt_limit
 
@@ -67,15 +72,10 @@ class LocalPolicy(Policy):
                 np.array([_seed(requests[i], prompts[i]) for i in row], np.uint32).reshape(-1, 1)
                 for row in rows
             ]
-            steering = self.steer and self.steer(filled, [[requests[i] for i in row] for row in rows])
-            outputs = sample(
-                self.model, filled, seeds, sampling or self.sampling, self.renderer.stop_ids, steering
-            )
+            asked = [[requests[i] for i in row] for row in rows]
+            outputs = self.complete(filled, asked, seeds, sampling or self.sampling)
             seconds = (time.perf_counter() - start) / sum(map(len, rows))
-            # A rating is of the weights alone, so a guarded model has none.
-            is_rated = (
-                not self.steer and self.renderer.call_token is not None and all(r.gold for r in requests)
-            )
+            is_rated = self.can_rate and all(request.gold for request in requests)
             ratings = dict(_by_index(rows, self._rate(requests, rows, filled))) if is_rated else {}
             for index, [tokens] in _by_index(rows, outputs):
                 text = self.renderer.decode(tokens)
@@ -87,6 +87,13 @@ class LocalPolicy(Policy):
                     )
                 yield index, response
             start = time.perf_counter()
+
+    def complete(
+        self, filled: Prefill, requests: list[list[Request]], seeds: Sequence[np.ndarray], sampling: Sampling
+    ) -> list[list[list[Tokens]]]:
+        """Decodes one batch, as `sample` does. The routed guard overrides this."""
+        steering = self.steer and self.steer(filled, requests)
+        return sample(self.model, filled, seeds, sampling, self.renderer.stop_ids, steering)
 
     def rate(self, requests: Sequence[Request]) -> list[Rating]:
         """For each request, the rating of its gold. The renderer must have a `call_token`."""
