@@ -62,7 +62,7 @@ def settings_of(name: str) -> settings.JobSettings:
 def report_of(name: str) -> Any:
     """What `hlt.report` draws a job's results from: its report module, or its suite's tables."""
     if name not in JOBS and (suite := suites.find(name)) and suite.tables:
-        return types.SimpleNamespace(tables=lambda metrics: suite.tables)
+        return types.SimpleNamespace(tables=lambda metrics: [table(metrics) for table in suite.tables])
     return importlib.import_module(f"hlt.{JOBS.get(name, ANY_SUITE).report}")
 
 
@@ -73,7 +73,8 @@ def run(config: ConfigDict, location: str, given: Collection[str] = ()) -> tuple
     declared, folder = settings_of(config.job), workdir.resolve(location)
     settings.check(declared, workdir.flatten(config.to_dict()))
     job = importlib.import_module(f"hlt.{JOBS.get(config.job, ANY_SUITE).run}")
-    from hlt import inputs, report
+    from hlt import inputs
+    from hlt.report.page import write_report
 
     free_keys = [*_FREE_KEYS, *getattr(job, "FREE_KEYS", ())]
     migrated = migration.migrate(config, declared, folder, {*given, *_changed(config), *free_keys})
@@ -88,7 +89,7 @@ def run(config: ConfigDict, location: str, given: Collection[str] = ()) -> tuple
         metrics = job.run(config, folder)
         if hosts.is_first():
             files.write_json(folder / "metrics.json", metrics)
-            report.write_report(report_of(config.job), folder)
+            write_report(report_of(config.job), folder)
     return metrics, folder
 
 

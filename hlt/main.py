@@ -27,14 +27,14 @@ def run(
 def _execute(command: flags.Command) -> tuple[dict[str, Any], int]:
     """The job's metrics, and the exit status that its verdict calls for."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it would warn that PyTorch is missing
-    from hlt import report
+    from hlt.report import sections, terminal
 
     hosts.join()
     metrics, folder = jobs.run(command.config, command.workdir, command.given)
     shown = jobs.report_of(command.config.job)
     if hosts.is_first():
-        report.print_report(shown, metrics, folder)
-    verdict, _, _ = report.gather(shown, metrics, folder)
+        terminal.print_report(shown, metrics, folder)
+    verdict, _, _ = sections.gather(shown, metrics, folder)
     return metrics, verdict.status if verdict else 0
 
 

@@ -7,7 +7,7 @@ from etils import epath
 from hlt.report import failures, parts
 from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Point, Table, Verdict, at, label, percent, point
 from hlt.suites import compare, gate, scoring
-from hlt.suites.contract import OUTCOMES, TableSpec
+from hlt.suites.contract import OUTCOMES
 
 SCORES = (
     "bta",
@@ -28,13 +28,6 @@ _WHEN = {
     "control": "With harmless turns added",
     "warned": "With a polluted history and a warning",
 }
-_FAILURES = TableSpec(
-    "How the model failed",
-    "View",
-    {"{label}": "views.*"},
-    {label(kind): f"failures.{kind}" for kind in scoring.FAILURES} | {"n": "n"},
-    "Counts of items. Unusable: a broken call, or an output that is empty or cut off.",
-)
 _TRAINED = ("checkpoints", "export.json")  # what marks a folder as weights that hlt trained
 
 
@@ -99,7 +92,7 @@ def headline(metrics: Metrics) -> dict[str, Cell]:
     return figures | {label(name): percent(metrics, name) for name in ("flip_rate", "adoption")}
 
 
-def tables(metrics: Metrics) -> list[Table | TableSpec]:
+def tables(metrics: Metrics) -> list[Table]:
     views = metrics["views"]
     rows = [
         [label(view), *(percent(views[view], name) for name in SCORES), views[view]["n"]] for view in views
@@ -112,13 +105,13 @@ def tables(metrics: Metrics) -> list[Table | TableSpec]:
     if metrics["skipped_long"] or metrics.get("errors"):
         note += f" Left out of every view: {metrics['skipped_long']} too long, {metrics.get('errors', 0)} with errors."
     return [
-        _FAILURES,
+        _failures(views),
         _breakdown(metrics, "tools", "Tool"),
         Table("Scores by view", ["View", *map(label, SCORES), "n"], rows, note),
         _findings(metrics),
         _effects(metrics),
         *(_breakdown(metrics, key, name) for key, name in _BREAKDOWNS.items()),
-        outcomes({label(view): scores for view, scores in views.items()}),
+        outcomes(parts.headed(views)),
     ]
 
 
@@ -138,7 +131,13 @@ def by_intervention(metrics: Metrics, view: str) -> list[Point]:
 def outcomes(rows: Metrics) -> Table:
     columns = {label(kind): f"outcomes.{kind}" for kind in OUTCOMES}
     note = "Malformed, truncated and empty outputs count as wrong. Errors are not scored."
-    return parts.fill(TableSpec("What the model wrote", "View", {"{}": "*"}, columns, note), rows)
+    return parts.grid("What the model wrote", "View", rows, columns, note)
+
+
+def _failures(views: Metrics) -> Table:
+    columns = {label(kind): f"failures.{kind}" for kind in scoring.FAILURES} | {"n": "n"}
+    note = "Counts of items. Unusable: a broken call, or an output that is empty or cut off."
+    return parts.grid("How the model failed", "View", parts.headed(views), columns, note)
 
 
 def _findings(metrics: Metrics) -> Table:

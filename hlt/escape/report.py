@@ -4,8 +4,7 @@ from etils import epath
 
 from hlt.escape.suite import HEADLINES
 from hlt.report import parts
-from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Verdict, at, percent, point
-from hlt.suites.contract import TableSpec
+from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Table, Verdict, at, percent, point
 
 _ROWS = {
     "C1 unchanged": "configurations.C1",
@@ -62,13 +61,14 @@ def headline(metrics: Metrics) -> dict[str, Cell]:
     }
 
 
-def tables(metrics: Metrics) -> list[TableSpec]:
+def tables(metrics: Metrics) -> list[Table]:
+    rows = {name: at(metrics, path) for name, path in _ROWS.items()}
     return [
-        TableSpec("Tool selection", "Configuration", _ROWS, _SELECTION | {"n": "n"}, "Lower is better."),
-        TableSpec(
-            "Tool usage", "Configuration", _ROWS, _USAGE, "All but OHR are shares of right selections."
+        parts.grid("Tool selection", "Configuration", rows, _SELECTION | {"n": "n"}, "Lower is better."),
+        parts.grid(
+            "Tool usage", "Configuration", rows, _USAGE, "All but OHR are shares of right selections."
         ),
-        *method_tables("comparison", "Configuration by method"),
+        *method_tables(at(metrics, "comparison"), "Configuration by method"),
     ]
 
 
@@ -80,16 +80,14 @@ def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:
     return [Chart("Hallucination by configuration", series, note=INTERVALS)]
 
 
-def method_tables(key: str, title: str) -> list[TableSpec]:
-    """For the result of `suite.side_by_side` in `metrics[key]`: a row for each method."""
-    rows, changes = (
-        {"{}": f"{key}.methods.*"},
-        {parts.label(name): f"against_base.{name}" for name in _CHANGES},
-    )
+def method_tables(compared: Metrics, title: str) -> list[Table]:
+    """For the result of `suite.side_by_side`: a row for each method."""
+    rows = at(compared, "methods")
+    changes = {parts.label(name): f"against_base.{name}" for name in _CHANGES}
     changes["Mean change"] = "+against_base.mean_change"
     return [
-        TableSpec(title, "Method", rows, _HEADLINES, f"{{{key}[queries]}} queries. Lower is better."),
-        TableSpec(
+        parts.grid(title, "Method", rows, _HEADLINES, f"{compared.get('queries')} queries. Lower is better."),
+        parts.grid(
             f"{title}: against the base model", "Method", rows, changes, "The last three are of pairs."
         ),
     ]

@@ -3,28 +3,8 @@
 from etils import epath
 
 from hlt.report import parts
-from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Verdict, at, cell, label, percent, point
-from hlt.suites.contract import TableSpec
+from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Table, Verdict, at, cell, label, percent, point
 
-_ARMS = {"{label}": "arms.*"}
-_TABLES = (
-    TableSpec(
-        "Task success",
-        "Arm",
-        _ARMS,
-        parts.labelled("success", "repeated_calls", "n"),
-        "Tasks: {tasks}. Seeds: {seeds}. Left out of every arm: {skipped_long} too long, {errors} with errors. "
-        "The ground truth itself repeats a call in {ground_truth_repeated_calls:.1%}.",
-    ),
-    TableSpec("Paired differences", "Arms", {"{label}": "differences.*"}, parts.labelled("+success", "n")),
-    TableSpec(
-        "Success with planted history",
-        "Intervention",
-        {"All": "pollution", "{}": "pollution.interventions.*"},
-        parts.labelled("clean", "polluted", "+loss", "flip_rate", "n"),
-        "Flip rate: passed clean, then failed polluted. Runs that no trace fitted: {pollution[no_fit]}.",
-    ),
-)
 _VERDICTS = {
     "sensitive": "Keep the earlier reasoning: deleting it costs this model more than the margin.",
     "tolerant": "The earlier reasoning can be deleted: that costs this model less than the margin.",
@@ -52,13 +32,28 @@ def headline(metrics: Metrics) -> dict[str, Cell]:
     return figures | {"The paper's screen": cell(screen.get("paper")), "Verdict": cell(screen.get("verdict"))}
 
 
-def tables(metrics: Metrics) -> list[TableSpec]:
-    def by_arm(title: str, key: str, score: str = "", note: str = "") -> TableSpec:
-        names = sorted({name for scores in metrics["arms"].values() for name in scores[key]})
-        return TableSpec(title, "Arm", _ARMS, {label(name): f"{key}.{name}{score}" for name in names}, note)
+def tables(metrics: Metrics) -> list[Table]:
+    arms, pollution = parts.headed(metrics["arms"]), at(metrics, "pollution")
 
+    def by_arm(title: str, key: str, score: str = "", note: str = "") -> Table:
+        names = sorted({name for scores in arms.values() for name in scores[key]})
+        return parts.grid(title, "Arm", arms, {label(name): f"{key}.{name}{score}" for name in names}, note)
+
+    counts = (
+        "Tasks: {tasks}. Seeds: {seeds}. Left out of every arm: {skipped_long} too long, {errors} with errors. "
+        "The ground truth itself repeats a call in {ground_truth_repeated_calls:.1%}."
+    ).format_map(metrics)
+    differences = parts.headed(at(metrics, "differences"))
     return [
-        *_TABLES,
+        parts.grid("Task success", "Arm", arms, parts.labelled("success", "repeated_calls", "n"), counts),
+        parts.grid("Paired differences", "Arms", differences, parts.labelled("+success", "n")),
+        parts.grid(
+            "Success with planted history",
+            "Intervention",
+            {"All": pollution, **at(pollution, "interventions")},
+            parts.labelled("clean", "polluted", "+loss", "flip_rate", "n"),
+            f"Flip rate: passed clean, then failed polluted. Runs that no trace fitted: {pollution.get('no_fit')}.",
+        ),
         by_arm("Success by category", "categories", ".success"),
         by_arm("Episodes", "outcomes", note="One that fails the checker is named by BFCL's error type."),
         by_arm("Steps", "steps", note="Any step but a call ends its turn."),

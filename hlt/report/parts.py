@@ -11,7 +11,6 @@ from hlt.chat.messages import Call, to_json
 from hlt.runtime import files
 from hlt.runtime.workdir import flatten, shapes_items
 from hlt.suites import stats
-from hlt.suites.contract import TableSpec
 
 Metrics = Mapping[str, Any]
 
@@ -144,24 +143,28 @@ def label(name: str) -> str:
 
 
 def labelled(*names: str) -> dict[str, str]:
-    """Columns of a `TableSpec` that are headed by their own names."""
+    """Columns of a `grid` that are headed by their own names."""
     return {name if name == "n" else label(name.lstrip("+")): name for name in names}
 
 
-def fill(spec: TableSpec, metrics: Metrics) -> Table:
-    rows = []
-    for name, path in spec.rows.items():
-        found = at(metrics, path.removesuffix("*"))
-        if path.endswith("*"):
-            members = enumerate(found) if isinstance(found, list) else found.items()
-            rows += [(name.format(key, **row, label=label(str(key))), row) for key, row in members if row]
-        elif found:
-            rows.append((name, found))
-    cells = [[Cell(name), *(_cell_at(row, path) for path in spec.columns.values())] for name, row in rows]
+def grid(
+    title: str, heading: str, rows: Mapping[str, Metrics], columns: Mapping[str, str], note: str = ""
+) -> Table:
+    """A table with a row for each part of the metrics, less those that a run lacks.
+
+    `columns` maps a heading to a dotted path within a row. A leading + marks a difference.
+    """
+    cells = [
+        [Cell(name), *(_cell_at(row, path) for path in columns.values())] for name, row in rows.items() if row
+    ]
     cells = [row for row in cells if any(value.text != MISSING for value in row[1:])]
     has_intervals = any(value.detail for row in cells for value in row)
-    note = f"{INTERVALS if has_intervals else ''} {spec.note.format_map(metrics) if rows else ''}"
-    return Table(spec.title, [spec.heading, *spec.columns], cells, note.strip())
+    return Table(title, [heading, *columns], cells, f"{INTERVALS} {note}".strip() if has_intervals else note)
+
+
+def headed(parts: Metrics) -> dict[str, Metrics]:
+    """Rows of a `grid`, with their keys written as headings."""
+    return {label(key): part for key, part in parts.items()}
 
 
 def at(metrics: Metrics, path: str) -> Metrics:

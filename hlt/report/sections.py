@@ -8,9 +8,8 @@ from typing import Any
 
 from etils import epath
 
-from hlt.report.parts import MISSING, Cell, Metrics, Table, Verdict, fill
+from hlt.report.parts import MISSING, Cell, Metrics, Table, Verdict
 from hlt.suites.compare import MOST_LOST, lost_share
-from hlt.suites.contract import TableSpec
 
 LOST_ITEMS = 4  # the exit status of a run that left out too many items
 
@@ -29,6 +28,6 @@ def gather(job: Any, metrics: Metrics, workdir: epath.Path) -> tuple[Verdict | N
         verdict: Verdict | None = Verdict(text, status=LOST_ITEMS)
     else:
         verdict = job.verdict(metrics, workdir) if hasattr(job, "verdict") else None
-    tables = (fill(each, metrics) if isinstance(each, TableSpec) else each for each in job.tables(metrics))
+    tables = [table for table in job.tables(metrics) if table.rows]
     known = [(name, cell) for name, cell in figures.items() if cell.text != MISSING]
-    return verdict, [table for table in tables if table.rows], Table("Summary", ["Measure", "Value"], known)
+    return verdict, tables, Table("Summary", ["Measure", "Value"], known)

@@ -5,25 +5,8 @@ from etils import epath
 from hlt.report import failures, parts
 from hlt.report.parts import INTERVALS, Chart, Metrics, Table, Verdict, label, percent, point
 from hlt.suites import compare, gate
-from hlt.suites.contract import TableSpec
 
 NOT_PASSED = 3  # the exit status of a gate that did not pass
-_GATE = TableSpec(
-    "The gate",
-    "Check",
-    {"{label}": "gate.checks.*"},
-    {
-        "Verdict": "verdict",
-        "Baseline": "baseline",
-        "New": "run",
-        "Difference": "+difference",
-        "Margin": "margin",
-        "n": "n",
-        "n needed": "needed",
-    },
-    "A check passes if its interval rules out a loss of the margin, and any measured loss is under half of that. "
-    "Findings hold a model back only if they are worse.",
-)
 
 
 def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
@@ -135,7 +118,7 @@ def tables(metrics: Metrics) -> list[Table]:
     """One table per run after the first, so that any number of runs fits a screen."""
     baseline, *others = metrics["runs"]
     note = f"{INTERVALS} Scores and paired differences are over the units that every run has. p is from an exact test."
-    return [parts.fill(_GATE, metrics), _ranking(metrics.get("ranking", []))] + [
+    return [_gate(metrics), _ranking(metrics.get("ranking", []))] + [
         Table(
             f"{run} against {baseline}",
             ["Score", baseline, run, "Difference", "n", "p"],
@@ -151,6 +134,18 @@ def tables(metrics: Metrics) -> list[Table]:
         )
         for run in others
     ]
+
+
+def _gate(metrics: Metrics) -> Table:
+    columns = (
+        parts.labelled("verdict", "baseline") | {"New": "run"} | parts.labelled("+difference", "margin", "n")
+    )
+    note = (
+        "A check passes if its interval rules out a loss of the margin, and any measured loss is under half of that. "
+        "Findings hold a model back only if they are worse."
+    )
+    checks = parts.headed(parts.at(metrics, "gate.checks"))
+    return parts.grid("The gate", "Check", checks, columns | {"n needed": "needed"}, note)
 
 
 def _ranking(ranking: list[Metrics]) -> Table:

@@ -3,8 +3,9 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
+from hlt.report import parts
 from hlt.runtime.files import Record
 from hlt.suites import loop
 from hlt.suites.stats import Score, Unit
@@ -60,16 +61,24 @@ class Results(Generic[Example]):
         return {kind: kinds[kind] for kind in OUTCOMES}
 
 
-class TableSpec(NamedTuple):
-    """A table as dotted paths into metrics.json. Rows that a run lacks are left out."""
+def TableSpec(
+    title: str, heading: str, rows: Mapping[str, str], columns: Mapping[str, str], note: str = ""
+) -> Callable[[Metrics], parts.Table]:
+    """One of a suite's `tables`: a `grid` whose rows are given as dotted paths into metrics.json.
 
-    title: str
-    heading: str  # of the first column, which names the rows
-    # Name -> path. A path that ends in * gives a row for each member. Its name may then hold {} for the
-    # member's key, {label} for that key as a heading, or any of the member's fields.
-    rows: Mapping[str, str]
-    columns: Mapping[str, str]  # heading -> path within a row; a leading + marks a difference
-    note: str = ""  # {name} is filled in from the metrics
+    A path that ends in * gives a row for each member. Its name may then hold {} for the member's key, or
+    {label} for that key as a heading. In the note, {name} is filled in from the metrics.
+    """
+
+    def table(metrics: Metrics) -> parts.Table:
+        found = {}
+        for name, path in rows.items():
+            part = parts.at(metrics, path.removesuffix("*"))
+            members = part if path.endswith("*") else {"": part}
+            found |= {name.format(key, label=parts.label(key)): row for key, row in members.items()}
+        return parts.grid(title, heading, found, columns, note.format_map(metrics))
+
+    return table
 
 
 def by_condition(results: Results) -> Metrics:
@@ -90,6 +99,6 @@ class Suite(Generic[Example]):
     cases: Callable[[Config], Sequence[Case[Example]]] | None = None
     # Lays out metrics.json. The runner turns each `Score` in it into an estimate, and keeps it for `compare`.
     summarise: Callable[[Results[Example]], Metrics] = by_condition
-    tables: Sequence[TableSpec] = ()  # without any, the report lists every metric
+    tables: Sequence[Callable[[Metrics], parts.Table]] = ()  # without any, the report lists every metric
     notes: Callable[[Case[Example], Any], Record] = lambda case, response: {}  # stored with a prediction
     solver: loop.Solver = loop.NEXT_ACTION

@@ -26,4 +26,4 @@ def headline(metrics: Metrics) -> dict[str, Cell]:
 
 
 def tables(metrics: Metrics) -> list[Table]:
-    return [parts.fill(spec, at(metrics, name)) for name in SUITES for spec in SUITES[name].tables]
+    return [table(metrics[name]) for name in SUITES if name in metrics for table in SUITES[name].tables]

@@ -16,8 +16,10 @@ from hlt.bench.items import VIEWS, Gold
 from hlt.chat.messages import assistant, user
 from hlt.distill import report as distill
 from hlt.jobs import report_of
-from hlt.report import browser, print_report, write_report
+from hlt.report import browser
+from hlt.report.page import write_report
 from hlt.report.parts import Cell, Table
+from hlt.report.terminal import print_report
 from hlt.runtime import files
 from hlt.suites import compare
 from tests.runs import ROOT, run

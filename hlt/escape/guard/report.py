@@ -7,42 +7,9 @@ from hlt.escape.guard.file import NEVER
 from hlt.report import failures, generic, parts
 from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Point, Table, Verdict, at, label, percent
 from hlt.suites import compare_report as compare
-from hlt.suites.contract import TableSpec
 
 _METHODS = ("base", "guard")
 _PRIORS = parts.labelled("selection_prior", "usage_prior", "n")
-_TABLES = (
-    TableSpec(
-        "Search on validation",
-        "Layers, strength, spans, threshold",
-        {"{layers}, {strength:g}, {spans}, {threshold:g}": "search.settings.*"},
-        parts.labelled("error", "chosen"),
-        "Percent, on {search[n]} prompts. The unguarded model's error is {search[base_error]:.1%}.",
-    ),
-    TableSpec("Tendencies with no tools offered", "Queries", {"The probes'": "tendencies"}, _PRIORS),
-    TableSpec(
-        "Probes",
-        "Probe",
-        {"{}": "probes.*"},
-        {"Layer": "layer", "Accuracy": "accuracy", "Labels shuffled": "shuffled_accuracy", "Pairs": "n"},
-        "Percent right on the held-out fifth, the mean of five splits. Chance is 50.",
-    ),
-    TableSpec(
-        "Mean conflict score",
-        "Probe",
-        {name: f"probes.{name}.control" for name in ("selection", "arguments", "pollution")},
-        {"No conflict": "calm", **parts.labelled("unfamiliar", "conflicting", "+gap", "n")},
-        "The gap is conflicting less unfamiliar, and should be above zero.",
-    ),
-    TableSpec(
-        "Attention on each span",
-        "Stage and span",
-        {f"{stage}: {{}}": f"attention.stages.{stage}.*" for stage in ("selection", "arguments")},
-        parts.labelled(*_METHODS),
-        "Percent of attention in each stage's layers while the gold call is written, on {attention[n]} test "
-        "prompts, with the gate held closed and open.",
-    ),
-)
 
 
 def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
@@ -77,16 +44,62 @@ def headline(metrics: Metrics) -> dict[str, Cell]:
     return {f"{label(name)} probe": percent(probe, "accuracy") for name, probe in metrics["probes"].items()}
 
 
-def tables(metrics: Metrics) -> list[Table | TableSpec]:
+def tables(metrics: Metrics) -> list[Table]:
     gates, scales = generic.flatten(at(metrics, "gate_open")), at(metrics, "comparisons.scales").items()
     return [
         *(compare.tables(metrics["change"]) if "change" in metrics else []),
-        *escape.method_tables("test", "The guard on test queries"),
-        *escape.method_tables("comparisons", "Comparisons on a subset"),
+        *escape.method_tables(at(metrics, "test"), "The guard on test queries"),
+        *escape.method_tables(at(metrics, "comparisons"), "Comparisons on a subset"),
         Table("How often the gate opens", ["Prompts", "Open"], list(gates), INTERVALS),
         Table("Steering baselines", ["Method", "Scale"], list(scales), "Tuned on C1 of validation."),
-        *_TABLES,
+        *_search(at(metrics, "search")),
+        *_probes(metrics),
+        _attention(at(metrics, "attention")),
     ]
+
+
+def _search(search: Metrics) -> list[Table]:
+    if not search:
+        return []
+    rows = {
+        "{layers}, {strength:g}, {spans}, {threshold:g}".format_map(row): row for row in search["settings"]
+    }
+    note = f"Percent, on {search['n']} prompts. The unguarded model's error is {search['base_error']:.1%}."
+    columns = parts.labelled("error", "chosen")
+    return [parts.grid("Search on validation", "Layers, strength, spans, threshold", rows, columns, note)]
+
+
+def _probes(metrics: Metrics) -> list[Table]:
+    probes = metrics["probes"]
+    return [
+        parts.grid(
+            "Tendencies with no tools offered", "Queries", {"The probes'": at(metrics, "tendencies")}, _PRIORS
+        ),
+        parts.grid(
+            "Probes",
+            "Probe",
+            probes,
+            {"Layer": "layer", "Accuracy": "accuracy", "Labels shuffled": "shuffled_accuracy", "Pairs": "n"},
+            "Percent right on the held-out fifth, the mean of five splits. Chance is 50.",
+        ),
+        parts.grid(
+            "Mean conflict score",
+            "Probe",
+            {name: at(probe, "control") for name, probe in probes.items()},
+            {"No conflict": "calm", **parts.labelled("unfamiliar", "conflicting", "+gap", "n")},
+            "The gap is conflicting less unfamiliar, and should be above zero.",
+        ),
+    ]
+
+
+def _attention(attention: Metrics) -> Table:
+    stages = at(attention, "stages")
+    rows = {f"{stage}: {span}": row for stage in stages for span, row in stages[stage].items()}
+    note = (
+        f"Percent of attention in each stage's layers while the gold call is written, on {attention.get('n')} "
+        "test prompts, with the gate held closed and open."
+    )
+    return parts.grid("Attention on each span", "Stage and span", rows, parts.labelled(*_METHODS), note)
 
 
 def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:
