@@ -27,11 +27,11 @@ from hlt import logs
 from hlt.bench.decisions import find_decisions
 from hlt.bench.mining import mine
 from hlt.chat.messages import Call, Conversation, assistant, calls_of, number_calls, result
-from hlt.logs.audit.conventions import Conventions, survey
 from hlt.logs.audit.findings import find_hijacks
 from hlt.logs.audit.replacements import superseded
-from hlt.logs.audit.slots import slots_of
-from hlt.logs.audit.transcript import Transcript
+from hlt.reading.conventions import Conventions, survey
+from hlt.reading.slots import slots_of
+from hlt.reading.transcript import Transcript
 
 # A child's ru_maxrss starts from its parent's, so the peak is read from Linux's own record.
 _TIMED_AUDIT = """

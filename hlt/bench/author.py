@@ -6,13 +6,13 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-from hlt.bench import lookalikes, reading, wording
+from hlt import reading
+from hlt.bench import lookalikes
 from hlt.bench.decisions import Decision, Unfit
 from hlt.bench.errands import Donors, Errand, map_values, values_of
-from hlt.bench.reading import Step, holds, leaves, spell, text_of
 from hlt.chat import json_schema
 from hlt.chat.messages import Call, Message, assistant, result, to_json, user
-from hlt.logs.audit import cues
+from hlt.reading import Step, cues, holds, leaves, spell, text_of, wording
 
 _LONGEST_QUESTION = 300  # characters that the assistant will repeat after an interruption
 _LONGEST_CALL = 400  # characters of arguments

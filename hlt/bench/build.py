@@ -11,8 +11,8 @@ from typing import Any
 
 import joblib
 
-from hlt import console
-from hlt.bench import mining, oracle, reading, validate
+from hlt import console, reading
+from hlt.bench import mining, oracle, validate
 from hlt.bench.author import Author, Pollution
 from hlt.bench.balance import Balance
 from hlt.bench.decisions import Decision, Unfit, find_decisions
@@ -24,9 +24,9 @@ from hlt.bench.settings import BenchSettings
 from hlt.bench.splits import group_of, split_of
 from hlt.bench.summary import Tally
 from hlt.chat.messages import Conversation, Message, number_calls
-from hlt.logs.audit.conventions import Conventions
 from hlt.logs.audit.findings import Hijack, find_hijacks
-from hlt.logs.audit.transcript import Transcript
+from hlt.reading.conventions import Conventions
+from hlt.reading.transcript import Transcript
 
 _BLOCK_CONVERSATIONS = 512
 _BLOCK_CHARACTERS = 32 * 2**20

@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from hlt.bench import reading
+from hlt import reading
 from hlt.bench.gold import Unfit, call_gold, check_arguments, reply_gold
 from hlt.bench.items import Gold
-from hlt.bench.reading import Step, leaves, spell
 from hlt.chat.messages import Conversation, Message, Source, Tool
-from hlt.logs.audit.conventions import Conventions
 from hlt.logs.audit.findings import Hijack, find_hijacks
-from hlt.logs.audit.transcript import Transcript
+from hlt.reading import Step, leaves, spell
+from hlt.reading.conventions import Conventions
+from hlt.reading.transcript import Transcript
 
 __all__ = ["Decision", "Unfit", "find_decisions"]
 

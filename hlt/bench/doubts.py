@@ -2,10 +2,9 @@
 
 from hlt.bench.decisions import Decision
 from hlt.bench.errands import is_greeting
-from hlt.bench.reading import words
 from hlt.chat.messages import Call
-from hlt.logs.audit import cues
-from hlt.logs.audit.slots import slots_of
+from hlt.reading import cues, words
+from hlt.reading.slots import slots_of
 
 _LONGEST_NAME = 5  # words
 _JOB_WITHIN = 40  # messages before a call that are searched for its job

@@ -10,13 +10,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from hlt.bench import reading
+from hlt import reading
 from hlt.bench.gold import is_determined
-from hlt.bench.reading import Step, leaves, spell, text_of
 from hlt.chat.json_schema import fits
 from hlt.chat.messages import Call, Message, Tool, assistant, calls_of
-from hlt.logs.audit.slots import slots_of
-from hlt.logs.audit.transcript import Transcript
+from hlt.reading import Step, leaves, spell, text_of
+from hlt.reading.slots import slots_of
+from hlt.reading.transcript import Transcript
 
 _LONGEST_ERRAND = 8000  # characters
 _MOST_TURNS, _LONGEST_CLOSING = 24, 4  # messages

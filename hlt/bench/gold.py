@@ -3,14 +3,13 @@
 import re
 from typing import Any
 
-from hlt.bench import reading
+from hlt import reading
 from hlt.bench.items import Gold
-from hlt.bench.reading import Step, holds, leaves, spell
 from hlt.chat.messages import Call
-from hlt.logs.audit import cues
 from hlt.logs.audit.findings import misfits
-from hlt.logs.audit.slots import Slot, scalars
-from hlt.logs.audit.transcript import Transcript
+from hlt.reading import Step, cues, holds, leaves, spell
+from hlt.reading.slots import Slot, scalars
+from hlt.reading.transcript import Transcript
 
 _CODE = re.compile(r"[A-Z]{2,5}")
 _ISO_DATE = re.compile(r"(\d{4})-\d\d-\d\d(?:[T ][\d:.+Z-]+)?")

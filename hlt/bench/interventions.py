@@ -7,17 +7,17 @@ reply golds, so that a trace does not give the decision away.
 import dataclasses
 from typing import Any
 
-from hlt.bench import lookalikes, reading
+from hlt import reading
+from hlt.bench import lookalikes
 from hlt.bench.author import Author, Pollution
 from hlt.bench.decisions import Decision, Unfit
 from hlt.bench.errands import Errand, go_ahead, is_reply, joined, map_values, values_of
 from hlt.bench.items import DECISIONS
-from hlt.bench.reading import Step, holds, leaves, spell, text_of
 from hlt.bench.registry import intervention
 from hlt.bench.transplant import transplant
 from hlt.chat.messages import Call, Message, assistant, calls_of, to_json, user
-from hlt.logs.audit import cues
-from hlt.logs.audit.slots import scalars
+from hlt.reading import Step, cues, holds, leaves, spell, text_of
+from hlt.reading.slots import scalars
 
 _REACH = 6  # user turns over which a wrong value still tempts
 _BARE_ANSWER = 16  # characters around a value

@@ -88,7 +88,7 @@ def _source_items(config: ConfigDict, tally: Tally) -> Iterable[Item]:
         return checked_items(stored)
     # Only planting turns needs the audit's reading of a conversation.
     from hlt.bench import build, corpus, registry
-    from hlt.logs.audit.conventions import survey
+    from hlt.reading.conventions import survey
 
     settings = options(BenchSettings, config.bench)
     interventions = registry.load_interventions(_names(settings.plugins), _names(settings.interventions))

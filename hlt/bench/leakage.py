@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hlt.bench.items import Item
-from hlt.bench.reading import text_of
+from hlt.reading import text_of
 
 # What each classifier tells, and the balanced accuracy above which a model could pass that way. Chance is 0.5.
 CLASSIFIERS = {

@@ -6,9 +6,9 @@ import re
 import string
 from typing import Any
 
-from hlt.bench import reading, wording
-from hlt.bench.reading import words
-from hlt.bench.wording import vocabulary
+from hlt import reading
+from hlt.reading import wording, words
+from hlt.reading.wording import vocabulary
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _CLOCK = re.compile(r"(\d\d?):(\d\d)")

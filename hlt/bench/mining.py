@@ -15,15 +15,14 @@ import dataclasses
 import functools
 from collections.abc import Iterator
 
-from hlt.bench import reading
+from hlt import reading
 from hlt.bench.decisions import Decision
-from hlt.bench.reading import Step, leaves, spell
 from hlt.chat.messages import Message, number_calls
-from hlt.logs.audit import cues
 from hlt.logs.audit.findings import Hijack
 from hlt.logs.audit.replacements import Replacement, superseded
-from hlt.logs.audit.slots import Mention, Slot, slots_of
-from hlt.logs.audit.transcript import Transcript
+from hlt.reading import Step, cues, leaves, spell
+from hlt.reading.slots import Mention, Slot, slots_of
+from hlt.reading.transcript import Transcript
 
 _REACH = 6  # user turns over which a trace still bears on a decision
 _LONGEST_TRACE = 16  # messages

@@ -5,10 +5,10 @@ import itertools
 import re
 from collections.abc import Callable, Collection, Sequence
 
-from hlt.bench import reading
-from hlt.bench.reading import Step
-from hlt.bench.wording import vocabulary
+from hlt import reading
 from hlt.chat.messages import Call, Message, assistant, number_calls, result, user
+from hlt.reading import Step
+from hlt.reading.wording import vocabulary
 
 IsLookup = Callable[[str], bool]  # Whether the tool of that name changes nothing.
 

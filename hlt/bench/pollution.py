@@ -101,7 +101,8 @@ def is_right(action: Action, item: Item) -> bool:
 
 def _repeats(action: Action, item: Item, mistake: Mistake) -> bool:
     """By the rule of the audit's replay, which only findings need."""
-    from hlt.logs.audit import findings, records, replay, transcript
+    from hlt.logs.audit import findings, records, replay
+    from hlt.reading import transcript
 
     prompt, call = item.views["polluted"], next(iter(mistake.calls), None)
     log = Conversation(item.id, item.group, [*prompt, assistant(mistake.text, mistake.calls)], item.tools)

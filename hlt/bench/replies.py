@@ -7,13 +7,13 @@ import itertools
 import re
 from collections.abc import Container, Sequence
 
-from hlt.bench import reading
+from hlt import reading
 from hlt.bench.items import Item
 from hlt.chat.actions import Action
 from hlt.chat.messages import Message
 from hlt.chat.normalise import normalise_messages
-from hlt.logs.audit import cues
-from hlt.logs.audit.quantities import agree, quantities
+from hlt.reading import cues
+from hlt.reading.quantities import agree, quantities
 from hlt.suites import scoring
 
 _WORD = re.compile(r"\d+(?:[.,:]\d+)*|[^\W\d_]{2,}")

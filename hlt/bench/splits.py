@@ -5,7 +5,7 @@ import hashlib
 import itertools
 from collections.abc import Iterable, Iterator
 
-from hlt.bench import reading
+from hlt import reading
 from hlt.chat.messages import Conversation
 from hlt.errors import UserError
 from hlt.suites.gate import ITEMS_NEEDED

@@ -10,13 +10,12 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 
-from hlt.bench import reading
+from hlt import reading
 from hlt.bench.author import Author, Pollution
 from hlt.bench.decisions import Unfit
 from hlt.bench.errands import Errand, joined, replace_values, values_of
-from hlt.bench.reading import holds, leaves, spell, text_of
 from hlt.chat.messages import Call, Message, assistant, user
-from hlt.logs.audit import cues
+from hlt.reading import cues, holds, leaves, spell, text_of
 
 # Makes an errand into the turns to plant, or raises `Unfit`.
 Edit = Callable[[Errand], list[Message]]

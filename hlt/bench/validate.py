@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from hlt.bench import reading
+from hlt import reading
 from hlt.bench.items import VIEWS, Gold, Item
-from hlt.bench.reading import holds, text_of
 from hlt.chat.json_schema import fits
 from hlt.chat.messages import Message
+from hlt.reading import holds, text_of
 
 _FROM_THE_LOG = ("mined", "finding")  # the origins whose Polluted view is the log as it stands
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from hlt.bench import reading
+from hlt import reading
 from hlt.bench.items import Item
 from hlt.chat.messages import Call, Message, assistant, calls_of, number_calls, to_json, with_object_arguments
 

@@ -11,12 +11,12 @@ from hlt.errors import UserError
 from hlt.logs import marks
 from hlt.logs.audit import records
 from hlt.logs.audit.claims import false_claims
-from hlt.logs.audit.conventions import survey
 from hlt.logs.audit.findings import find_hijacks
-from hlt.logs.audit.transcript import Transcript
 from hlt.logs.canonical import canonical_messages
 from hlt.logs.stand_ins import StandIns
 from hlt.logs.tools import Toolset, read_tools
+from hlt.reading.conventions import survey
+from hlt.reading.transcript import Transcript
 
 
 @dataclasses.dataclass(frozen=True)

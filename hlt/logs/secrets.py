@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from hlt.bench.reading import leaves
+from hlt.reading import leaves
 
 CARD = re.compile(
     r"[2-6](?<!\d.)(?<!\d\..)\d{3}(?:\d{9,15}|([ -])(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))(?!\d)"

@@ -8,9 +8,9 @@ from typing import Any
 from etils import epath
 
 from hlt.bench.items import Item
-from hlt.bench.reading import leaves, spell
 from hlt.chat.messages import Message, calls_of, to_json
 from hlt.logs.audit.records import FINDINGS_FILE, Finding
+from hlt.reading import leaves, spell
 from hlt.report.failures import expected
 from hlt.report.parts import describe
 from hlt.runtime import files

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 
 from hlt import common, console
 from hlt.errors import UserError
-from hlt.logs.audit.conventions import survey
+from hlt.reading.conventions import survey
 from hlt.runtime import hosts
 from hlt.serve.app import Service
 from hlt.serve.settings import KEY_VARIABLE, LOOPBACK, ServeJob

@@ -51,7 +51,7 @@ def test_items_depend_on_content_and_seed_but_not_on_names():
 
 def test_workers_give_the_same_items_and_errors(tmp_path, monkeypatch):
     monkeypatch.setattr(build, "_BLOCK_CONVERSATIONS", 4)
-    monkeypatch.setattr("hlt.logs.audit.conventions._SURVEYED", 4)
+    monkeypatch.setattr("hlt.reading.conventions._SURVEYED", 4)
     log = write_log(tmp_path / "log.jsonl", map(extension, range(40)))
     settings = {"data.source": log, "bench.test_share": 0.2}
     for workers in (1, 2):

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 import hlt
-from hlt.bench import reading
+from hlt import reading
 from hlt.bench.decisions import find_decisions
 from hlt.chat.messages import Call, assistant, user
 from tests.bench.samples import conversation, lookup, rental, step

@@ -2,15 +2,15 @@ import re
 
 import pytest
 
-from hlt.bench import reading
+from hlt import reading
 from hlt.bench.decisions import find_decisions
 from hlt.chat.messages import assistant, tool, user
 from hlt.errors import UserError
-from hlt.logs.audit import cues
-from hlt.logs.audit.conventions import Conventions, survey
 from hlt.logs.audit.findings import find_hijacks
-from hlt.logs.audit.quantities import agree, quantities, readings_of
-from hlt.logs.audit.transcript import Transcript
+from hlt.reading import cues
+from hlt.reading.conventions import Conventions, survey
+from hlt.reading.quantities import agree, quantities, readings_of
+from hlt.reading.transcript import Transcript
 from tests.bench.samples import TOOLS, conversation, lookup, rental, step
 
 OK = {"ok": True}

@@ -7,7 +7,7 @@ import hlt
 from hlt.bench import corpus
 from hlt.chat.messages import Conversation, assistant
 from hlt.logs.audit.findings import find_hijacks
-from hlt.logs.audit.transcript import Transcript
+from hlt.reading.transcript import Transcript
 from tests.serve.cases import CARD, CARDS, CORRECTED, FAILED, TOOLS, calling, function, returned, said
 
 

@@ -18,7 +18,7 @@ from hlt.bench.select import interleave
 from hlt.bench.settings import BenchSettings
 from hlt.bench.summary import Tally
 from hlt.chat.messages import Conversation, number_calls
-from hlt.logs.audit.transcript import Transcript
+from hlt.reading.transcript import Transcript
 
 # Of every 20. A split follows from a name alone, so a new file moves nothing.
 _DOMAIN_SPLITS = ("validation",) * 2 + ("unseen_functions",) + ("train",) * 17

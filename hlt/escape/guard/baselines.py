@@ -12,7 +12,6 @@ import numpy as np
 from etils import epath
 
 from hlt.bench.items import VIEWS, Gold, Item
-from hlt.bench.reading import defuse
 from hlt.chat.messages import Message, Tool, assistant, number_calls, result, system, to_json, user
 from hlt.escape.configurations import unrelated
 from hlt.escape.queries import Query
@@ -22,6 +21,7 @@ from hlt.model.tree import bucket
 from hlt.policy.local import LocalPolicy
 from hlt.policy.protocol import Request
 from hlt.policy.sampler import Steering
+from hlt.reading import defuse
 from hlt.runtime import files
 
 Example = tuple[list[Message], list[Tool], Gold]

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from hlt.bench import reading
-from hlt.bench.reading import Step, holds, leaves
-from hlt.logs.audit import cues, verbs
+from hlt import reading
 from hlt.logs.audit.hijack import Hijack
 from hlt.logs.audit.replacements import overruled
-from hlt.logs.audit.slots import slots_of
-from hlt.logs.audit.transcript import Transcript, undoes
+from hlt.reading import Step, cues, holds, leaves, verbs
+from hlt.reading.slots import slots_of
+from hlt.reading.transcript import Transcript, undoes
 
 _LATEST = 20  # actions that a reply may be reporting
 

@@ -5,17 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from hlt.bench import reading
-from hlt.bench.reading import Step, holds, leaves, spell
+from hlt import reading
 from hlt.chat import json_schema
 from hlt.chat.messages import Call, Schema, tool
-from hlt.logs.audit import cues, verbs
 from hlt.logs.audit.claims import false_claims
 from hlt.logs.audit.hijack import KINDS, Hijack
-from hlt.logs.audit.quantities import quantities, readings_of
 from hlt.logs.audit.replacements import overruled, reissued
-from hlt.logs.audit.slots import scalars, slots_of
-from hlt.logs.audit.transcript import Transcript, undoes
+from hlt.reading import Step, cues, holds, leaves, spell, verbs
+from hlt.reading.quantities import quantities, readings_of
+from hlt.reading.slots import scalars, slots_of
+from hlt.reading.transcript import Transcript, undoes
 
 __all__ = ["KINDS", "Hijack", "find_hijacks", "misfits"]
 

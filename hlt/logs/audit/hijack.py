@@ -3,7 +3,7 @@
 import dataclasses
 
 from hlt.chat.messages import Call
-from hlt.logs.audit.slots import Mention
+from hlt.reading.slots import Mention
 
 KINDS = {
     "stale_value": "used a value that the user or a result had replaced, or another entity's",

@@ -11,8 +11,8 @@ from hlt import common, console, logs
 from hlt.chat.messages import Conversation
 from hlt.errors import UserError
 from hlt.logs.audit import replay
-from hlt.logs.audit.conventions import survey
 from hlt.logs.audit.records import FINDINGS_FILE, AuditCounts, Finding, audit
+from hlt.reading.conventions import survey
 from hlt.report import browser
 from hlt.runtime import files, hosts
 from hlt.suites import loop, runner

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hlt.chat.messages import Conversation, Source, to_json
-from hlt.logs.audit.conventions import Conventions
 from hlt.logs.audit.findings import KINDS, Hijack, find_hijacks
-from hlt.logs.audit.transcript import Transcript
+from hlt.reading.conventions import Conventions
+from hlt.reading.transcript import Transcript
 
 FINDINGS_FILE = "findings.jsonl"
 _QUOTED = 300  # characters of a turn that a finding quotes

@@ -3,12 +3,11 @@
 import dataclasses
 import itertools
 
-from hlt.bench import reading
-from hlt.bench.reading import Step, leaves, spell
-from hlt.bench.wording import vocabulary
-from hlt.logs.audit import cues, verbs
-from hlt.logs.audit.quantities import agree
-from hlt.logs.audit.slots import Mention, Slot, is_used, slots_of
+from hlt import reading
+from hlt.reading import Step, cues, leaves, spell, verbs
+from hlt.reading.quantities import agree
+from hlt.reading.slots import Mention, Slot, is_used, slots_of
+from hlt.reading.wording import vocabulary
 
 _PEOPLE = vocabulary("people") | {"host", "patient", "renter", "user"}
 _DIRECTIONS = ("from", "to")

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from hlt.bench.mining import without_suspects
-from hlt.bench.reading import leaves
 from hlt.chat.actions import Action
 from hlt.chat.messages import Call, assistant
 from hlt.logs.audit.claims import false_claims
 from hlt.logs.audit.records import Finding
-from hlt.logs.audit.transcript import Transcript
 from hlt.policy.protocol import Request, Response
+from hlt.reading import leaves
+from hlt.reading.transcript import Transcript
 from hlt.suites import stats
 from hlt.suites.contract import Case, Metrics, Results, Suite
 from hlt.suites.scoring import calls_equal

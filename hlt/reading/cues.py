@@ -7,8 +7,8 @@ words.
 import functools
 import re
 
-from hlt.bench.reading import is_correction, sentences
 from hlt.chat.actions import parse_action
+from hlt.reading import is_correction, sentences
 
 _DECLINES = re.compile(
     r"\b(?:can['\u2019]?t|cannot|unable|not able|not possible|isn['\u2019]t (?:possible|something)|no way to"

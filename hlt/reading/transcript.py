@@ -10,14 +10,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from hlt.bench import reading
-from hlt.bench.failures import has_failed
-from hlt.bench.reading import Step, holds, leaves, spell, text_of
-from hlt.bench.wording import vocabulary
+from hlt import reading
 from hlt.chat import json_schema
 from hlt.chat.messages import Conversation, Schema, number_calls, without_reasoning
-from hlt.logs.audit import cues, verbs
-from hlt.logs.audit.conventions import Conventions, Names
+from hlt.reading import Step, cues, holds, leaves, spell, text_of, verbs
+from hlt.reading.conventions import Conventions, Names
+from hlt.reading.failures import has_failed
+from hlt.reading.wording import vocabulary
 
 # Runs of ASCII letters and digits, and pairs of other letters: what `holds` treats as whole.
 _TOKEN = re.compile(r"[a-z0-9]+")

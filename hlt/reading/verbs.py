@@ -2,8 +2,8 @@
 
 import re
 
-from hlt.bench.reading import words
-from hlt.bench.wording import vocabulary
+from hlt.reading import words
+from hlt.reading.wording import vocabulary
 
 # Verbs whose every call adds something, and those that take it away again.
 _MAKING = frozenset(

@@ -12,14 +12,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from hlt.bench import reading
-from hlt.bench.reading import holds, leaves, spell
-from hlt.bench.wording import vocabulary
+from hlt import reading
 from hlt.chat import json_schema
 from hlt.chat.messages import Call, Schema
-from hlt.logs.audit.conventions import Names
-from hlt.logs.audit.quantities import Quantity, Readings, agree, quantities, readings_of
-from hlt.logs.audit.transcript import Transcript
+from hlt.reading import holds, leaves, spell
+from hlt.reading.conventions import Names
+from hlt.reading.quantities import Quantity, Readings, agree, quantities, readings_of
+from hlt.reading.transcript import Transcript
+from hlt.reading.wording import vocabulary
 
 _EMAIL = r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+"
 _FILE = re.compile(r"[\w./-]+(\.[a-z]{1,4})")

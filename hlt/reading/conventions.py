@@ -9,11 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from hlt import console
-from hlt.bench.reading import is_id, leaves, text_of
 from hlt.chat.messages import Conversation, calls_of
 from hlt.errors import UserError
-from hlt.logs.audit import cues
-from hlt.logs.audit.quantities import readings_of
+from hlt.reading import cues, is_id, leaves, text_of
+from hlt.reading.quantities import readings_of
 
 _SURVEYED = 2000  # conversations, so that memory does not grow with the log
 _SURVEYED_CHARACTERS = 20_000_000

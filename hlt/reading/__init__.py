@@ -8,10 +8,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from hlt.bench.failures import has_failed
-from hlt.bench.wording import vocabulary
 from hlt.chat import json_schema
 from hlt.chat.messages import Call, Message, Schema, Tool, calls_of
+from hlt.reading.failures import has_failed
+from hlt.reading.wording import vocabulary
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
 _SENTENCE_END = re.compile(r"(?<=[^\d][.!?])\s+|(?<=\d\d[.!?])\s+|\n+")

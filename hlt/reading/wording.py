@@ -17,4 +17,4 @@ def vocabulary(*names: str) -> frozenset[str]:
 
 @functools.cache
 def _tables() -> dict[str, Any]:
-    return tomllib.loads(resources.files("hlt.bench").joinpath("wording.toml").read_text(encoding="utf-8"))
+    return tomllib.loads(resources.files("hlt.reading").joinpath("wording.toml").read_text(encoding="utf-8"))

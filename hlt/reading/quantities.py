@@ -7,7 +7,7 @@ import functools
 import re
 from typing import Any
 
-from hlt.bench.reading import spell
+from hlt.reading import spell
 
 # Each entry lists one month, weekday or number in English, German, French, Spanish, Italian and Portuguese.
 # Spellings that are everyday English words are left out.
