@@ -8,11 +8,18 @@ import jax.numpy as jnp
 
 from hlt.model.continuation import token_log_probs
 from hlt.model.decoder import NEVER
+from hlt.model.rating import call_odds
 
 
 def cross_entropy(student: jax.Array, tokens: jax.Array) -> jax.Array:
     """-log p(token)"""
     return -token_log_probs(student, tokens)
+
+
+def decision(student: jax.Array, call_token: int, calls: jax.Array) -> jax.Array:
+    """-log p(call_token) where `calls`, and elsewhere -log(1 - p(call_token)), whichever word begins the reply."""
+    odds, _ = call_odds(student, call_token)
+    return jax.nn.softplus(jnp.where(calls, -odds, odds))
 
 
 def forward_kl(student: jax.Array, teacher: jax.Array, top_k: int = 0) -> jax.Array:

@@ -38,7 +38,8 @@ class Recipe:
     original_share: float = setting(
         0.2, "of the conversations, which the student sees in the Original view", SHARE
     )
-    reply_weight: float = setting(0.1, "of a reply's tokens after the first, which are mostly style")
+    reply_weight: float = setting(0.1, "of a reply's tokens, which are mostly style")
+    decision_weight: float = setting(2.0, "of the choice between a call and a reply, against a call's token")
     accumulate: int = setting(1, "passes that a step is split into, to save memory", POSITIVE)
     cpu_pass_tokens: int = setting(4096, "on a CPU, a pass with more tokens is split again; 0 for no limit")
     rollouts: int = setting(4, "samples of the student for each item", POSITIVE)

@@ -68,8 +68,9 @@ def one_pass(
 
         L = sum_y sum_t  soft_t * divergence(teacher(. | x*, y_<t), student(. | x, y_<t))
                        - hard_t * log student(y_t | x, y_<t)
+          - sum_y |decision| * log student(calls or replies, as y does | x)
 
-    `weigh` sets the weights soft and hard, and the optimizer divides L by their sum.
+    `weigh` sets the weights soft, hard and decision, and the optimizer divides L by their sum.
     """
     with timed("prompts"):
         prompts, pullback = student.read(per_prompt(lambda example: example.student, batch))
@@ -92,7 +93,9 @@ def one_pass(
 
     with timed("gradients"):
         compute = student.base.compute
-        chunk, targets = place_targets(compute, prompts, completions, distributions, recipe)
+        chunk, targets = place_targets(
+            compute, prompts, completions, distributions, recipe, vocabulary.call_token
+        )
         return student.gradients(prompts, pullback, chunk, targets), samples
 
 

@@ -1,4 +1,4 @@
-"""How much each token of a step's completions counts, in each of the loss's two terms."""
+"""How much each token of a step's completions counts, in each of the loss's terms."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,11 +23,12 @@ class Example(NamedTuple):
 
 
 class Weighted(NamedTuple):
-    """A completion, with two weights for each of its tokens."""
+    """A completion, with two weights for each of its tokens, and one for its choice to call."""
 
     tokens: Tokens
     soft: np.ndarray  # of the KL to the teacher's distribution
     hard: np.ndarray  # of the cross-entropy on the token itself
+    decision: float = 0.0  # of the cross-entropy on whether to call; it is negative for a reply
 
 
 WeightedCompletions = list[list[list[Weighted]]]  # per row and prompt
@@ -45,10 +46,12 @@ class Targets(struct.PyTreeNode):
 
     soft: jax.Array
     hard: jax.Array
+    decision: jax.Array
     tokens: jax.Array
     teacher: Distributions | None
     loss: str = struct.field(pytree_node=False)
     top_k: int = struct.field(pytree_node=False)
+    call_token: int = struct.field(pytree_node=False)
 
 
 def weigh(
@@ -56,18 +59,21 @@ def weigh(
 ) -> list[Weighted]:
     """The completions that one example is trained on. `call_token` is the first token of any call."""
 
+    def is_reply(tokens: Tokens) -> bool:
+        return call_token is not None and tokens[0] != call_token
+
     def weights(tokens: Tokens) -> np.ndarray:
-        """The first token decides between a call and a reply. The rest of a reply is mostly style."""
-        is_reply = call_token is not None and tokens[0] != call_token
-        return np.where(is_reply & (np.arange(len(tokens)) > 0), recipe.reply_weight, 1.0)
+        return np.full(len(tokens), recipe.reply_weight if is_reply(tokens) else 1.0)
 
     def hard(tokens: Tokens, scale: float = 1.0) -> Weighted:
-        return Weighted(tokens, soft=np.zeros(len(tokens)), hard=scale * weights(tokens))
+        # A reply's first word is style too, and would drown the choice not to call. So that choice has a term of its
+        # own, which tops it up to `decision_weight`.
+        lacking = 0.0 if call_token is None else max(recipe.decision_weight - weights(tokens)[0], 0.0)
+        decision = -lacking if is_reply(tokens) else lacking
+        return Weighted(tokens, np.zeros(len(tokens)), scale * weights(tokens), scale * decision)
 
-    def soft(tokens: Tokens, start: int = 0) -> Weighted:
-        return Weighted(
-            tokens, soft=weights(tokens) * (np.arange(len(tokens)) >= start), hard=np.zeros(len(tokens))
-        )
+    def soft(tokens: Tokens, first: float = 1.0) -> Weighted:
+        return Weighted(tokens, np.array([first, *weights(tokens)[1:]]), np.zeros(len(tokens)))
 
     if not recipe.soft_targets:
         return [hard(tokens) for tokens in samples]
@@ -75,9 +81,9 @@ def weigh(
         return [soft(tokens) for tokens in samples]
     # A small teacher is often wrong about whether to call, so the gold alone teaches the first token. Samples that
     # decide otherwise are left out: the teacher could only show how to go on with a mistake.
-    agreeing = [tokens for tokens in samples if (tokens[0] == call_token) == (example.gold[0] == call_token)]
+    agreeing = [tokens for tokens in samples if is_reply(tokens) == is_reply(example.gold)]
     return [
-        *(soft(tokens, start=1) for tokens in agreeing),
+        *(soft(tokens, first=0) for tokens in agreeing),
         hard(example.gold, recipe.gold_weight * len(samples)),
     ]
 
@@ -101,15 +107,18 @@ def place_targets(
     completions: WeightedCompletions,
     teacher: Distributions | None,
     recipe: Recipe,
+    call_token: int | None,
 ) -> tuple[Chunk, Targets]:
     """The completions as a chunk that follows the prompts. Where they share a prefix, their weights add up."""
     continuation = lay_out_weighted(compute, prompts, completions)
     shape = continuation.chunk.tokens.shape
-    (soft, hard), tokens = np.zeros((2, *shape), np.float32), np.zeros(shape, np.int32)
+    (soft, hard, decision), tokens = np.zeros((3, *shape), np.float32), np.zeros(shape, np.int32)
     for row, groups in enumerate(zip(continuation.places, completions, strict=True)):
         for group in zip(*groups, strict=True):
             for places, completion in zip(*group, strict=True):
                 soft[row, places] += completion.soft
                 hard[row, places] += completion.hard
+                decision[row, places[0]] += completion.decision
                 tokens[row, places] = completion.tokens  # only a prompt's last completion has hard weights
-    return continuation.chunk, Targets(soft, hard, tokens, teacher, recipe.loss, recipe.top_k)
+    targets = Targets(soft, hard, decision, tokens, teacher, recipe.loss, recipe.top_k, call_token or 0)
+    return continuation.chunk, targets

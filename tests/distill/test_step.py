@@ -39,6 +39,7 @@ EXAMPLES = [
 
 def recipe(method="opd", **changes):
     small = {"rollouts": 3, "batch_size": 2, "max_new_tokens": 6, "gold_weight": 0.0, "reply_weight": 1.0}
+    small["decision_weight"] = 1.0
     return Recipe(**defaults.train(method) | small | changes)
 
 
@@ -204,10 +205,20 @@ def test_the_teachers_output_joins_the_samples_unless_it_quotes_its_note(tiny_po
     assert [tokens.tolist() for tokens in replaced] == [e.gold.tolist() for e in EXAMPLES] != shown
 
 
-def test_a_reply_counts_less_after_its_first_token(tiny_policy):
-    base, settings = tiny_policy.model, recipe("sft", reply_weight=0.25)
-    sums, _ = step(base, Tuning().initial(base, 0), Tuning(), settings, call_token=5)
-    assert sums.tokens == 4 + (1 + 2 * 0.25)
+def test_the_choice_to_call_counts_more_than_a_replys_words(tiny_model, tiny_policy, tmp_path):
+    base, settings = tiny_policy.model, recipe("sft", reply_weight=0.25, decision_weight=3.0)
+    call, reply = EXAMPLES
+    sums, _ = step(base, Tuning().initial(base, 0), Tuning(), settings, call_token=int(call.gold[0]))
+
+    student = reference(tiny_model)
+    of_call, of_reply = (log_probs(student, e.student, e.gold, base.tokens) for e in EXAMPLES)
+    calls, replies = of_call[0, call.gold[0]], (1 - of_reply[0, call.gold[0]].exp()).log()
+    arguments = of_call[range(4), call.gold].sum() - calls
+    words = of_reply[range(3), reply.gold].sum() - replies
+    total = -3 * (calls + replies) - arguments - 0.25 * words
+    total.backward()
+    assert (float(sums.loss), sums.tokens) == pytest.approx((total.item(), 3 + 3 + 3 + 2 * 0.25), rel=1e-4)
+    assert_same_gradients(in_torch(base.replace(weights=sums.gradients), tiny_model, tmp_path / "g"), student)
 
 
 def test_the_teachers_cache_is_freed_before_the_backward_pass(tiny_policy, monkeypatch):
