@@ -19,7 +19,9 @@ class DataSettings(LogSettings):
 @dataclasses.dataclass(frozen=True)
 class BenchSettings(Strictness):
     conversations: int = setting(0, "the most built-in conversations to use; 0 uses all")
-    per_conversation: int = setting(5, "the most items from one conversation", POSITIVE)
+    per_conversation: int = setting(
+        5, "the most items from one conversation, except a built-in one for training", POSITIVE
+    )
     test_share: float = setting(0.0, "of a log's tasks; 0 takes what the gate needs, from 0.2 to 0.5", SHARE)
     validation_share: float = setting(0.1, "of a log's tasks; the rest are for training", SHARE)
     interventions: str = setting("", "comma-separated names; empty uses all")

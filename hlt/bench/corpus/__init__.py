@@ -46,7 +46,9 @@ def items(
     for endings, in_turn in zip(_written()[: count or None], itertools.cycle(interventions), strict=False):
         named = [each for each in interventions if each.name == endings[0].intervention]
         tally.conversations += 1
-        for item in endings[: settings.per_conversation]:
+        # Training reads a conversation's history once for all its endings, so more of them cost little.
+        kept = len(endings) if endings[0].split == "train" else min(settings.per_conversation, len(endings))
+        for item in sorted(random.Random(endings[0].group).sample(endings, kept), key=endings.index):
             tally.decisions += 1
             if item.split == "regenerated":
                 shuffled = random.Random(item.id).sample(interventions, len(interventions))
