@@ -7,7 +7,11 @@
 #   --name NAME          the TPU's name
 #   --zone ZONE          by default, gcloud's own
 #   --project PROJECT    by default, gcloud's own
+#   --copy PATH          one more file or folder to copy; may be repeated
 #   --dry-run            print the commands and run nothing
+#
+# Each file that a flag names is copied too, such as your config and plug-ins, and each Python file under this
+# folder that those name in turn. The run outlives the connection, and the same command follows it again.
 #
 # Without --name, PYTHON names the interpreter; by default, python3.
 set -euo pipefail
@@ -15,32 +19,96 @@ here=$(dirname "$0")
 # shellcheck source=common.sh
 source "$here/common.sh"
 
-options="--name --zone --project"
+options="--name --zone --project --copy"
 name=""
 where=(--worker=all)
+extras=()
 set_option() {
-  if [[ $1 == --name ]]; then name=$2; else where+=("$1=$2"); fi
+  case $1 in
+    --name) name=$2 ;;
+    --copy) extras+=("$2") ;;
+    *) where+=("$1=$2") ;;
+  esac
 }
 parse "$@"
 
 # HLT_CLUSTER lets JAX find the other workers through the metadata server. Nothing else turns that on.
 environment=(env HLT_CLUSTER=tpu "JAX_PLATFORMS=tpu,cpu")
 if [[ -z $name ]]; then
-  ((${#where[@]} == 1)) || fail "--zone and --project need --name."
+  ((${#where[@]} + ${#extras[@]} == 1)) || fail "--zone, --project and --copy need --name."
   become "${environment[@]}" "${hlt[@]}" "${arguments[@]}"
   exit
 fi
 
-git -C "$here" diff --quiet HEAD || echo "Warning: uncommitted changes are not copied." >&2
-archive=$(git -C "$here" rev-parse --absolute-git-dir)/hlt.tar.gz
-# TPU images may come with a Python older than 3.11, so uv brings its own.
-install="python3 -m pip install --quiet --upgrade --target hlt-uv uv"
-install+=" && hlt-uv/bin/uv venv --quiet --allow-existing --python 3.12 hlt-venv"
-install+=" && hlt-uv/bin/uv pip install --quiet --python hlt-venv --reinstall-package hlt './hlt.tar.gz[tpu]' gcsfs"
-tpu_vm=(gcloud compute tpus tpu-vm)
+launch=$(mktemp -d "${TMPDIR:-/tmp}/hlt-launch-XXXXXXXX")
+trap 'rm -rf "$launch"' EXIT
+mkdir "$launch/files"
 
-run git -C "$here/.." archive --prefix=hlt/ "--output=$archive" HEAD
-run "${tpu_vm[@]}" scp "$archive" "$name:hlt.tar.gz" "${where[@]}"
-run "${tpu_vm[@]}" ssh "$name" "${where[@]}" "--command=$install"
-become "${tpu_vm[@]}" ssh "$name" "${where[@]}" \
-  "--command=$(quote exec "${environment[@]}" hlt-venv/bin/hlt "${arguments[@]}")"
+# Prints where a path lies on a worker, whose home stands for the current folder.
+remote_path() {
+  if [[ $1 == /* || /$1/ == */../* ]]; then
+    echo "hlt-files$(cd "$(dirname "$1")" && pwd)/$(basename "$1")"
+  else
+    echo "$1"
+  fi
+}
+
+copy() {
+  local target word
+  target=$launch/files/$(remote_path "$1")
+  [[ ! -e $target ]] || return 0
+  echo "Copying $1." >&2
+  mkdir -p "$(dirname "$target")"
+  cp -RL "$1" "$target"
+  # A config names its plug-ins, and either may import a neighbour.
+  for word in $(find "$1" -name '*.py' -exec grep -ohE '[[:alnum:]_./-]+' {} + | sort -u); do
+    if [[ $word == *.py && -f $word ]]; then copy "$word"; else copy_module "$word"; fi
+  done
+}
+
+# Copies the module or package of this name, if the current folder has one.
+copy_module() {
+  local top=${1%%.*}
+  if [[ ! $1 =~ ^[[:alpha:]_][[:alnum:]_.]*$ || $top == hlt ]]; then
+    return
+  elif [[ -f $top/__init__.py ]]; then
+    copy "$top"
+  elif [[ -f ${1//.//}.py ]]; then
+    copy "${1//.//}.py"
+  fi
+}
+
+for path in ${extras[@]+"${extras[@]}"}; do
+  [[ -e $path ]] || fail "--copy: $path does not exist."
+  [[ $(remote_path "$path") == "$path" ]] || fail "--copy takes a path under the current folder, not $path."
+  copy "${path%/}"
+done
+for index in "${!arguments[@]}"; do
+  # A value follows its flag or an equals sign. It may be a list, and a config's may end in :VARIANT.
+  flag="" value=${arguments[index]}
+  [[ $value != -*=* ]] || flag=${value%%=*}= value=${value#*=}
+  IFS=, read -ra parts <<<"$value"
+  for part in ${parts[@]+"${parts[@]}"}; do
+    [[ -f $part ]] || part=${part%:*}
+    if [[ -f $part ]]; then
+      copy "$part"
+      value=${value%%"$part"*}$(remote_path "$part")${value#*"$part"}
+    else
+      copy_module "$part"
+    fi
+  done
+  arguments[index]=$flag$value
+done
+
+git -C "$here" diff --quiet HEAD || echo "Warning: uncommitted changes are not copied." >&2
+run git -C "$here/.." archive --prefix=hlt/ "--output=$launch/hlt.tar.gz" HEAD
+cp "$here/tpu_worker.sh" "$launch"
+quote hlt "${arguments[@]}" >"$launch/command"
+
+tpu_vm=(gcloud compute tpus tpu-vm)
+ssh=("${tpu_vm[@]}" ssh "$name" "${where[@]}")
+worker=(bash "${launch##*/}/tpu_worker.sh" "${environment[@]}" hlt-venv/bin/python -m hlt.main "${arguments[@]}")
+run "${tpu_vm[@]}" scp --recurse "$launch" "$name:" "${where[@]}"
+echo "The run outlives this script. To make it save and stop:" >&2
+echo "  $(quote "${ssh[@]}" "--command=xargs kill <hlt-latest/pid")" >&2
+run "${ssh[@]}" "--command=$(quote "${worker[@]}")"

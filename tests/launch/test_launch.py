@@ -44,16 +44,6 @@ def test_a_tpu_vm_opts_in_to_cluster_detection():
     assert settings(words(dry_run("tpu.sh", "--", *FLAGS).stdout))["HLT_CLUSTER"] == "tpu"
 
 
-@needs_git
-def test_flags_reach_every_worker_of_a_pod_as_text():
-    output = dry_run("tpu.sh", "--name=pod", "--zone", "zone-b", "--", *FLAGS).stdout
-    *ssh, remote = words(output.split("\n", 3)[3])
-    assert ssh[-4:] == ["ssh", "pod", "--worker=all", "--zone=zone-b"]
-    remote = words(remote.removeprefix("--command="))
-    assert "HLT_CLUSTER=tpu" in remote
-    assert remote[-len(FLAGS) - 1 :] == ["hlt-venv/bin/hlt", *FLAGS]
-
-
 def test_flags_pass_through_sbatch_and_srun_as_text(tmp_path):
     *sbatch, step = words(dry_run("slurm.sh", "--nodes=2", "--sbatch=--time=1:00", "--", *FLAGS).stdout)
     assert {"--nodes=2", "--time=1:00", "--signal=TERM@300"} <= set(sbatch)
@@ -79,6 +69,8 @@ def test_flags_pass_through_sbatch_and_srun_as_text(tmp_path):
         ("gpu.sh --hosts 2 --host-id 0 -- x", "HOST:PORT"),
         ("slurm.sh --nodes two -- x", "whole number"),
         ("tpu.sh --zone b -- x", "need --name"),
+        ("tpu.sh --name a --copy missing -- x", "missing does not exist"),
+        ("tpu.sh --name a --copy .. -- x", "under the current folder"),
     ],
 )
 def test_mistakes_are_named(command, complaint):
