@@ -70,7 +70,7 @@ def differentiable(
 
     def gradients(scale: float, kept: Any, d_out: jax.Array) -> tuple[Any, ...]:
         (q, k, v, mask, bias), out, lse = kept
-        delta = (out.astype(jnp.float32) * d_out.astype(jnp.float32)).sum(-1)
+        delta = jnp.vecdot(out.astype(jnp.float32), d_out.astype(jnp.float32), precision="highest")
         dq, dk, dv = backward(q, k, v, mask, bias, scale, lse, d_out, delta)
         return dq.astype(q.dtype), dk.astype(k.dtype), dv.astype(v.dtype), None, None
 

@@ -17,9 +17,9 @@ from jax import lax
 from hlt.attention import blocks
 from hlt.attention.inputs import SpanBias, TreeMask
 
-# The queries and keys in a block. A CPU's is the smallest whose product XLA spreads over threads, because small
-# blocks skip more of the mask. An accelerator's is large, because each turn of a loop is slow there.
-_CPU_BLOCK, _ACCELERATOR_BLOCK = (256, 128), (512, 2048)
+# The queries and keys in a block. A CPU's is small, so that its logits stay in a core's cache and more of the mask
+# is skipped. An accelerator's is large, because each turn of a loop is slow there.
+_CPU_BLOCK, _ACCELERATOR_BLOCK = (64, 128), (512, 2048)
 # With this many queries, a CPU gains from giving each key block only the queries that see it.
 _DECODING_BATCHES = range(8, 65)
 

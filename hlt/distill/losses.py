@@ -38,7 +38,7 @@ DIVERGENCES = {"forward_kl": forward_kl, "reverse_kl": reverse_kl}
 def entropy(student: jax.Array) -> jax.Array:
     """-sum_v p(v) log p(v). It is logged, and not trained on."""
     log_p = jax.nn.log_softmax(student)
-    return -(jnp.exp(log_p) * log_p).sum(-1)
+    return -jnp.vecdot(jnp.exp(log_p), log_p, precision="highest")
 
 
 def kl(first: jax.Array, second: jax.Array, top_k: int = 0) -> jax.Array:

@@ -21,7 +21,7 @@ from hlt.runtime.mesh import constrain
 
 Completions = Sequence[Sequence[Sequence[Tokens]]]  # per row and prompt, its completions
 
-LOGITS_CHUNK = 128  # positions whose logits exist at one time
+LOGITS_CHUNK = 256  # positions whose logits exist at one time
 
 
 @dataclasses.dataclass(frozen=True)

@@ -84,6 +84,7 @@ def forward(
         }
         by_layer = influence.bias_layers, influence.bias_heads, influence.shift
         scaled = [array if array is None else array[start : start + size] for array in by_layer]
+        x = _as_if_made_from(x, variables)
         x, output = _run_stack(
             *static, kind, inspect, x, rope, chunk.mask, influence.bias, (variables, cache[index], *scaled)
         )
@@ -122,6 +123,15 @@ def extend_cache(model: Model, cache: Cache, slots: int, forks: Any) -> Cache:
         _fork(model.compute, stack, forks) if kind == LINEAR else _resize(model.compute, stack, slots)
         for stack, kind in zip(cache, model.stack_kinds, strict=True)
     ]
+
+
+@jax.custom_vjp
+def _as_if_made_from(x: jax.Array, variables: Params) -> jax.Array:
+    """Gives the lowest trained layer's input a gradient too, so that it shares the programs of those above it."""
+    return x
+
+
+_as_if_made_from.defvjp(lambda x, _: (x, None), lambda _, d_x: (d_x, None))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

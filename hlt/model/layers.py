@@ -23,6 +23,8 @@ FROM_HEADS = ("fsdp", "tensor")
 
 
 def rms_norm(x: jax.Array, weight: jax.Array, eps: float, zero_centred: bool = False) -> jax.Array:
+    if x.ndim > 2 and len(x) == 1:  # With a leading axis of 1, the gradient takes a CPU three times as long.
+        return rms_norm(x[0], weight, eps, zero_centred)[None]
     wide = x.astype(jnp.float32)
     normed = wide * jax.lax.rsqrt(jnp.mean(wide * wide, axis=-1, keepdims=True) + eps)
     if zero_centred:  # 1 + weight would lose most of a small weight's bits in bfloat16
@@ -67,7 +69,7 @@ class Linear(nn.Module):
         if self.biased:
             y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
         if self.has_variable("lora", "a"):
-            low = self.compute.project(x, self.get_variable("lora", "a"))
+            low = checkpoint_name(self.compute.project(x, self.get_variable("lora", "a")), "projection")
             y += self.compute.project(low, self.get_variable("lora", "b"))
         return checkpoint_name(y, "projection")
 
