@@ -30,18 +30,16 @@ def membership(mask: TreeMask) -> tuple[jax.Array, jax.Array]:
 
 
 def live_blocks(mask: TreeMask, block_q: int, block_k: int) -> jax.Array:
-    """[rows, query blocks, key blocks] bool: exactly the blocks in which some query sees some key."""
-    keys = mask.first.shape[1]
-    query_on, key_on = membership(mask)
-    query_at = jnp.where(query_on, mask.offset + jnp.arange(query_on.shape[1])[:, None], -1)
-    key_at = jnp.where(key_on, jnp.arange(keys)[:, None], jnp.iinfo(jnp.int32).max)
+    """[rows, query blocks, key blocks] bool: the blocks in which some query may see some key.
 
-    def split(x: jax.Array, block: int, padding: int) -> jax.Array:
-        return pad_to(x, block, 1, padding).reshape(x.shape[0], -1, block, mask.branches)
-
-    last_query = split(query_at, block_q, -1).max(2)
-    first_key = split(key_at, block_k, jnp.iinfo(jnp.int32).max).min(2)
-    return (first_key[:, None] <= last_query[:, :, None]).any(-1)
+    A block of queries stands for all branches from its lowest to its highest. In a packed tree that is exact.
+    """
+    branch = pad_to(mask.branch, block_q, 1, -1).reshape(len(mask.branch), -1, block_q, 1)
+    lowest, highest = jnp.where(branch < 0, mask.branches, branch).min(2), branch.max(2)
+    past = mask.offset + block_q * jnp.arange(1, branch.shape[1] + 1)[:, None]
+    first, end = (pad_to(x, block_k, 1)[:, None] for x in (mask.first, mask.end))
+    seen = (jnp.maximum(first, lowest) < jnp.minimum(end, highest + 1)) & (jnp.arange(end.shape[2]) < past)
+    return seen.reshape(*seen.shape[:2], -1, block_k).any(-1)
 
 
 def visiting_order(live: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -5,7 +5,6 @@ m = g * q, b key blocks, k keys in a block, d head size, c rank of the bias.
 """
 
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -219,8 +218,6 @@ def _tiled(one_pass: Callable[..., Any]) -> Callable[..., Any]:
     ) -> Any:
         def on(on_cpu: bool) -> Any:
             block_q, block_k = _CPU_BLOCK if on_cpu else _ACCELERATOR_BLOCK
-            if on_cpu:  # equal blocks, so that few queries are padding
-                block_q = 8 * math.ceil(q.shape[2] / math.ceil(q.shape[2] / block_q) / 8)
             # For a few queries, converting the cache to their precision would cost more than it saves.
             own = q.astype(k.dtype) if q.shape[2] < _DECODING_BATCHES.stop else q
             sizes = min(block_q, q.shape[2]), min(block_k, k.shape[2])

@@ -13,8 +13,8 @@ from flax import struct
 from hlt.distill import losses
 from hlt.distill.targets import Targets
 from hlt.model.continuation import final_hidden, join_positions, split_positions
-from hlt.model.decoder import Cache, Chunk, Model, Params, empty_cache, head_only, logits
-from hlt.model.prefill import Prefill, Rows, one_chunk, pack_prompts, read_chunk
+from hlt.model.decoder import Cache, Chunk, Model, Params, empty_cache, forward, head_only, logits
+from hlt.model.prefill import Prefill, Rows, one_chunk, pack_prompts
 from hlt.model.tuning import Trainable, Tuning
 from hlt.runtime import programs
 from hlt.runtime.mesh import constrain
@@ -75,7 +75,7 @@ def _read_prompts(student: Student, chunk: Chunk) -> tuple[Cache, Pullback]:
 
     def read(trainable: Trainable) -> tuple[Cache, Cache]:
         model = student.replace(trainable=trainable).model
-        cache = read_chunk(model, chunk, empty_cache(model, chunk.mask.first.shape[1], len(chunk.forks)))
+        cache = forward(model, chunk, empty_cache(model, chunk.mask.first.shape[1], len(chunk.forks))).cache
         return cache[frozen:], cache[:frozen]
 
     upper, backward, lower = jax.vjp(read, student.trainable, has_aux=True)

@@ -70,9 +70,15 @@ class Pass(NamedTuple):
 
 
 def forward(
-    model: Model, chunk: Chunk, cache: Cache, influence: Influence | None = None, inspect: bool = False
+    model: Model,
+    chunk: Chunk,
+    cache: Cache,
+    influence: Influence | None = None,
+    inspect: bool = False,
+    in_place: bool = False,
 ) -> Pass:
-    """Runs a chunk, writing its keys and values into the cache at the mask's offset."""
+    """Runs a chunk, writing its keys and values at the mask's offset into the cache, or else a copy of it."""
+    run_stack = _run_stack_in_place if in_place else _run_stack
     influence = influence or Influence()
     static = model.architecture, model.compute
     x, rope = _embed(*static, model.weights["embed"], chunk.tokens, chunk.positions)
@@ -85,8 +91,8 @@ def forward(
         by_layer = influence.bias_layers, influence.bias_heads, influence.shift
         scaled = [array if array is None else array[start : start + size] for array in by_layer]
         x = _as_if_made_from(x, variables)
-        x, output = _run_stack(
-            *static, kind, inspect, x, rope, chunk.mask, influence.bias, (variables, cache[index], *scaled)
+        x, output = run_stack(
+            *static, kind, inspect, x, rope, chunk.mask, influence.bias, cache[index], (variables, *scaled)
         )
         outputs.append(output)
         start += size
@@ -152,10 +158,11 @@ def _run_stack(
     rope: jax.Array,
     mask: TreeMask,
     bias: SpanBias | None,
-    per_layer: tuple[Params, Memory, jax.Array | None, jax.Array | None, jax.Array | None],
+    memory: Memory,
+    per_layer: tuple[Params, jax.Array | None, jax.Array | None, jax.Array | None],
 ) -> tuple[jax.Array, Any]:
     def layer(x: jax.Array, inputs: Any) -> tuple[jax.Array, Any]:
-        variables, cache, gate_scale, heads, shift = inputs
+        cache, (variables, gate_scale, heads, shift) = inputs
         scaled = (
             bias if bias is None or gate_scale is None else SpanBias(bias.gate * gate_scale, bias.span, heads)
         )
@@ -165,7 +172,10 @@ def _run_stack(
         return x, ((cache, x, *inner) if inspect else (cache, None, None, None))
 
     with jax.sharding.use_abstract_mesh(compute.mesh.abstract_mesh):
-        return compute.over_layers(layer, x, per_layer)
+        return compute.over_layers(layer, x, (memory, per_layer))
+
+
+_run_stack_in_place = jax.jit(_run_stack.__wrapped__, static_argnums=(0, 1, 2, 3), donate_argnames="memory")
 
 
 def constrain_cache(compute: Compute, array: jax.Array) -> jax.Array:

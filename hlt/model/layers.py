@@ -33,16 +33,30 @@ def rms_norm(x: jax.Array, weight: jax.Array, eps: float, zero_centred: bool = F
 
 
 def rotation(architecture: Architecture, positions: jax.Array) -> jax.Array:
-    """RoPE's cosines and sines, [2, rows, 1, tokens, rotated channels / 2], for positions [rows, tokens]."""
-    angles = positions[:, None, :, None] * architecture.rope.frequencies(architecture.head_dim)
+    """RoPE's cosines and sines, [2, rows, tokens, 1, rotated channels], for positions [rows, tokens]."""
+    frequencies = architecture.rope.frequencies(architecture.head_dim)
+    angles = positions[..., None, None] * jnp.concatenate([-frequencies, frequencies])
     # Without the barrier, XLA works them out again for every head of every layer.
     return jax.lax.optimization_barrier(jnp.stack([jnp.cos(angles), jnp.sin(angles)]))
 
 
+@jax.custom_vjp
 def rotate(x: jax.Array, rope: jax.Array) -> jax.Array:
-    (cos, sin), half = rope, rope.shape[-1]
-    first, second, rest = jnp.split(x, [half, 2 * half], axis=-1)
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], -1).astype(x.dtype)
+    """Turns each of the leading channels of x [rows, tokens, heads, head_dim] with its twin in the other half."""
+    (cos, sin), width = rope, rope.shape[-1]
+    turned = x[..., :width] * cos + jnp.roll(x[..., :width], width // 2, axis=-1) * sin
+    return jnp.concatenate([turned.astype(x.dtype), x[..., width:]], -1)
+
+
+def _rotate_back(rope: jax.Array, d_x: jax.Array) -> tuple[jax.Array, None]:
+    """A CPU vectorises only this form in the backward pass, and only the one above in the forward pass."""
+    half = rope.shape[-1] // 2
+    (cos, sin), (first, second, rest) = rope[..., half:], jnp.split(d_x, [half, 2 * half], axis=-1)
+    turned = [first * cos + second * sin, second * cos - first * sin]
+    return jnp.concatenate([*turned, rest], -1).astype(d_x.dtype), None
+
+
+rotate.defvjp(lambda x, rope: (rotate(x, rope), rope), _rotate_back)
 
 
 def empty_memory(arch: Architecture, kind: str, rows: int, slots: int, branches: int, dtype: Any) -> Memory:
@@ -140,7 +154,7 @@ class Layer(nn.Module):
         arch, compute = self.architecture, self.compute
 
         def project(name: str, heads: int, dim: int) -> jax.Array:
-            return einops.rearrange(self._widen(name, heads * dim, x), "r t (h d) -> r h t d", h=heads)
+            return einops.rearrange(self._widen(name, heads * dim, x), "r t (h d) -> r t h d", h=heads)
 
         q = project("q", arch.heads, arch.head_dim * (2 if arch.gated_attention else 1))
         q, output_gate = jnp.split(q, [arch.head_dim], axis=-1)
@@ -149,6 +163,7 @@ class Layer(nn.Module):
             q, k = self._norm("q_norm", q), self._norm("k_norm", k)
         if self.kind != NO_ROPE:
             q, k = rotate(q, rope), rotate(k, rope)
+        q, k, v = (each.swapaxes(1, 2) for each in (q, k, v))  # heads first, as attention takes them
         keys, values = (
             constrain(
                 compute.mesh,
@@ -160,10 +175,10 @@ class Layer(nn.Module):
         )
         mixed = attend(
             q, keys, values, mask, scale=arch.attention_scale, bias=bias, backend=compute.attention
-        )
+        ).swapaxes(1, 2)
         if arch.gated_attention:
             mixed *= nn.sigmoid(output_gate)
-        return einops.rearrange(mixed.astype(x.dtype), "r h t d -> r t (h d)"), (keys, values), q
+        return einops.rearrange(mixed.astype(x.dtype), "r t h d -> r t (h d)"), (keys, values), q
 
     @nn.nowrap
     def _linear_attention(self, x: jax.Array, mask: TreeMask, memory: Memory) -> tuple[jax.Array, Memory]:

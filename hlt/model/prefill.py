@@ -55,9 +55,11 @@ def _reading_order(compute: Compute, start: int, size: int) -> tuple[list[tuple[
     """The first slot and padded length of each chunk from `start` to `size`, and the slots that they need."""
     longest = compute.hardware.prefill_chunk
     chunks = []
-    while start < size:  # a short rest joins the chunk before it, as every chunk reads all the weights
-        rest = size - start
-        chunks.append((start, longest if rest > 1.25 * longest else bucket(rest, 4, longest // 4)))
+    while start < size:  # Each length is compiled, so there are only three.
+        rest = bucket(size - start, 4, least=longest // 4)
+        chunks.append(
+            (start, max(length for length in (longest, longest // 2, longest // 4) if length <= rest))
+        )
         start += chunks[-1][1]
     return chunks, slot_bucket(compute, sum(chunks[-1]) if chunks else size)
 
@@ -111,7 +113,7 @@ def prefill(model: Model, prompts: Rows, earlier: Sequence[Prefill] = ()) -> Pre
 
 
 def read_chunk(model: Model, chunk: Chunk, cache: Cache) -> Cache:
-    return forward(model, chunk, cache).cache
+    return forward(model, chunk, cache, in_place=True).cache
 
 
 def _reuse(tree: Tree, row: int, earlier: Sequence[Prefill]) -> tuple[Tree, np.ndarray]:

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 import pytest
 
-from hlt.attention import attend, blocks, xla
+from hlt.attention import TreeMask, attend, blocks, xla
+from hlt.model.tree import pack
 from tests.attention.reference import (
     dense,
     interpreted,
@@ -19,11 +20,19 @@ from tests.attention.reference import (
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_live_blocks_are_exactly_those_with_a_visible_pair(seed):
+def test_live_blocks_hold_every_visible_pair(seed):
     mask = tree_mask(np.random.default_rng(seed), rows=3, queries=45, keys=90, offset=7 * seed)
     pairs = np.pad(visible(mask), ((0, 0), (0, 3), (0, 6)))
     live = jax.jit(blocks.live_blocks, static_argnums=(1, 2))(mask, 4, 8)
-    np.testing.assert_array_equal(live, pairs.reshape(3, 12, 4, 12, 8).any((2, 4)))
+    assert (live >= pairs.reshape(3, 12, 4, 12, 8).any((2, 4))).all()
+
+
+def test_in_a_packed_tree_no_other_block_is_live():
+    tree = pack(list(np.random.default_rng(0).integers(0, 2, (12, 20))))
+    first, end = tree.first[None, :160], tree.end[None, :160]
+    mask = TreeMask(first, first, end, np.int32(0), branches=12)
+    live = jax.jit(blocks.live_blocks, static_argnums=(1, 2))(mask, 4, 8)
+    np.testing.assert_array_equal(live, visible(mask).reshape(1, 40, 4, 20, 8).any((2, 4)))
 
 
 @pytest.mark.parametrize("backend", ["xla", "pallas"])
