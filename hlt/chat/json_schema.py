@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,7 +18,7 @@ _ONE_SCHEMA = ("items", "prefixItems", "additionalProperties")
 _NAMED_SCHEMAS = ("properties", "patternProperties")
 _DEFINITIONS = ("$defs", "definitions")
 _FOLDED = ("$ref", "allOf", "anyOf", "oneOf", *_DEFINITIONS)
-_STANDARD = jsonschema.Draft202012Validator.VALIDATORS
+_DRAFT = jsonschema.Draft202012Validator
 
 _refused_patterns: set[str] = set()
 
@@ -171,36 +171,24 @@ def _validator(text: str) -> Any:
         found = _target(root, target)
         return validator.descend(value, False if found is None else found)
 
-    keywords = _STANDARD | {
-        "$ref": reference,
-        "items": _items,
-        "pattern": _pattern,
-        "patternProperties": _pattern_properties,
-        "additionalProperties": _additional_properties,
-        "exclusiveMinimum": functools.partial(_exclusive, "exclusiveMinimum", "minimum"),
-        "exclusiveMaximum": functools.partial(_exclusive, "exclusiveMaximum", "maximum"),
-    }
-    lenient = {name: functools.partial(_unless_nullable, check) for name, check in keywords.items()}
+    own = {"pattern": _pattern, "patternProperties": _pattern_properties, "additionalProperties": _additional}
+    keywords = _DRAFT.VALIDATORS | own | {"$ref": reference}
+    checker = jsonschema.validators.create(_DRAFT.META_SCHEMA, keywords, applicable_validators=_respelled)
     # Its empty registry keeps the keywords that are not replaced here from fetching anything.
-    return jsonschema.validators.extend(jsonschema.Draft202012Validator, lenient)(root, registry=Registry())
+    return checker(root, registry=Registry())
 
 
-def _unless_nullable(
-    check: Callable[..., Faults], validator: Any, rule: Any, value: Any, schema: Schema
-) -> Faults:
-    if value is not None or schema.get("nullable") is not True:
-        yield from check(validator, rule, value, schema) or ()
-
-
-def _items(validator: Any, items: Any, value: Any, schema: Schema) -> Faults:
-    if isinstance(items, list):  # Draft 7 writes a tuple like this.
-        return validator.descend(value, {"prefixItems": items, "items": schema.get("additionalItems", True)})
-    return _STANDARD["items"](validator, items, value, schema)
-
-
-def _exclusive(keyword: str, bound: str, validator: Any, limit: Any, value: Any, schema: Schema) -> Faults:
-    if limit is not False:  # OpenAPI 3.0 writes a flag here, and the number under `bound`.
-        yield from _STANDARD[keyword](validator, schema[bound] if limit is True else limit, value, schema)
+def _respelled(schema: Schema) -> Iterable[tuple[str, Any]]:
+    """The keywords to check for one level of a schema."""
+    new = dict(schema)
+    if isinstance(new.get("items"), list):  # Draft 7 writes a tuple like this.
+        new |= {"prefixItems": new["items"], "items": new.get("additionalItems", True)}
+    for key, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(new.get(key), bool) and new.pop(key):  # OpenAPI 3.0 has a flag, and `nullable`.
+            new[key] = new[bound]
+    if new.pop("nullable", None) is True:
+        return [("anyOf", [{"type": "null"}, new])]
+    return schema.items() if new == schema else [("allOf", [new])]
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Schema) -> Faults:
@@ -215,7 +203,7 @@ def _pattern_properties(validator: Any, patterns: Schema, value: Any, schema: Sc
                 yield from validator.descend(value[key], inner)
 
 
-def _additional_properties(validator: Any, inner: Any, value: Any, schema: Schema) -> Faults:
+def _additional(validator: Any, inner: Any, value: Any, schema: Schema) -> Faults:
     for key in value.keys() - schema.get("properties", {}) if isinstance(value, dict) else ():
         if not any(_matches(pattern, key) for pattern in schema.get("patternProperties", ())):
             yield from validator.descend(value[key], inner)

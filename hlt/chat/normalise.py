@@ -11,15 +11,8 @@ from typing import Any, cast
 
 from hlt.chat.messages import Message, Tool, ToolCall, to_json
 
-_ROLES = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "assistant": "assistant",
-    "tool": "tool",
-    "function": "tool",
-    "ipython": "tool",
-}
+_ROLES = ("system", "user", "assistant", "tool")
+_OTHER_ROLES = {"developer": "system", "function": "tool", "ipython": "tool"}
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _IMAGE_PARTS = ("image", "image_url", "input_image")
 _SPELLINGS = {
@@ -133,8 +126,8 @@ def decode_each(text: str, what: str) -> list[Any]:
 
 
 def _message(raw: dict[str, Any]) -> Message:
-    role = _ROLES.get(str(raw.get("role")).strip().lower())
-    if role is None:
+    role = str(raw.get("role")).strip().lower()
+    if (role := _OTHER_ROLES.get(role, role)) not in _ROLES:
         raise ValueError(f"its role is {shown(raw.get('role'))}, not system, user, assistant or tool")
     content = raw.get("content")
     if role == "tool":
@@ -206,16 +199,13 @@ def _take_call(waiting: dict[int, ToolCall], result: dict[str, Any]) -> int:
     """
     if not waiting:
         raise ValueError("a tool result follows no call that is waiting for one")
+    call_id, name = _id(result.get("tool_call_id")), result.get("name")
 
     def likeness(position: int) -> tuple[bool, bool]:
-        call = waiting[position]
-        return call["id"] == _id(result.get("tool_call_id")), result.get("name") in (
-            None,
-            call["function"]["name"],
-        )
+        return waiting[position]["id"] == call_id, name in (None, waiting[position]["function"]["name"])
 
-    position = next((i for i in waiting if all(likeness(i))), None)
-    position = max(waiting, key=likeness) if position is None else position
+    first = next(iter(waiting))  # Results mostly come in order, and a turn may hold thousands of calls.
+    position = first if all(likeness(first)) else max(waiting, key=likeness)
     del waiting[position]
     return position
 

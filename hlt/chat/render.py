@@ -13,29 +13,16 @@ import numpy as np
 
 from hlt import console
 from hlt.chat import fallbacks, formats
+from hlt.chat import messages as chat
 from hlt.chat.actions import parse_action
 from hlt.chat.formats import hermes
-from hlt.chat.messages import (
-    PORTABLE_ID,
-    Call,
-    Message,
-    Tool,
-    assistant,
-    calls_of,
-    number_calls,
-    result,
-    system,
-    to_json,
-    tool,
-    user,
-    with_object_arguments,
-)
+from hlt.chat.messages import Call, Message, Tool, assistant, calls_of, result, system, to_json, user
 from hlt.chat.normalise import normalise_messages, normalise_tools
 from hlt.chat.tokens import Encoded, Encoder
 from hlt.errors import UserError
 
 _CALL = Call("marked_call", {"marked_key": "marked_value"})
-_TOOL = tool(_CALL.name, "marked_description", {"type": "object", "properties": {}})
+_TOOL = chat.tool(_CALL.name, "marked_description", {"type": "object", "properties": {}})
 _REQUEST = user("marked_request")
 # A template that prints today's date gets a fixed one, so that a prompt is the same on every day.
 _NOW = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
@@ -45,6 +32,10 @@ _TODAY = datetime.date(2026, 1, 1)
 class Renderer:
     """Turns conversations into token ids. It probes the template once, and makes up for what it loses."""
 
+    # What the template does by itself. Each is taken for granted until its probe has run.
+    _lists_tools = _shows_results = _writes_calls = _shows_reasoning = _joins_calls = True
+    _keeps_system = _shows_later_system = True
+
     def __init__(self, tokenizer: Any, stop_ids: Iterable[int] = (), thinking: bool = False) -> None:
         self.tokenizer = tokenizer
         self.stop_ids = tuple(sorted({*stop_ids, tokenizer.eos_token_id} - {None}))
@@ -53,34 +44,8 @@ class Renderer:
         self._name = tokenizer.name_or_path
         if not tokenizer.chat_template:
             raise UserError(f"{self._name} has no chat template. Use an instruction-tuned model.")
-        if not self._shows([system("marked_policy"), _REQUEST], [], "marked_policy", "marked_request"):
-            raise UserError(f"The chat template of {self._name} loses the system or user turn. Use another.")
-
-        def shows(turn: Message, *markers: str) -> bool:
-            results = [result("marked_result") for _ in turn["tool_calls"]]
-            return self._shows([_REQUEST, turn, *results], [_TOOL], *markers)
-
         call = assistant(calls=[_CALL])
-        self._lists_tools = self._shows([_REQUEST], [_TOOL], "marked_description")
-        self._shows_results = self._lists_tools and shows(call, "marked_result")
-        self._writes_calls = self._shows_results and shows(call, "marked_value")
-        two_calls = assistant("marked_text", [_CALL, Call("marked_second", {})])
-        self._joins_calls = shows(two_calls, "marked_text", "marked_second")
-        reasoned = assistant(calls=[_CALL], reasoning="marked_thought")
-        self._shows_reasoning = self._writes_calls and shows(reasoned, "marked_thought")
-
-        # A template that lists tools but drops calls names, in its instructions, the syntax that it wants.
-        named = (
-            s for s in formats.syntaxes().values() if s.marker and s.marker in str(tokenizer.chat_template)
-        )
-        asked_for = next(named, None) if self._lists_tools else None
-        self._write_calls = (asked_for and asked_for.write) or hermes.write
-        if not (self._writes_calls or asked_for):
-            self._lists_tools = self._shows_results = False
-            console.log(
-                f"The chat template of {self._name} ignores tools, so they are written as plain text."
-            )
-        self._probe_history(call)
+        self._probe(call)
         if not self.can_write(call):
             raise UserError(
                 f"The chat template of {self._name} writes calls in a form that hlt cannot read. "
@@ -136,7 +101,7 @@ class Renderer:
     def can_write(self, message: Message, tools: Sequence[Tool] = ()) -> bool:
         """Whether the template holds this turn's calls in one reply. Llama 3's has no room for a second call."""
         calls = calls_of(message)
-        if len(calls) > 1 and self._writes_calls and not self._joins_calls:
+        if len(calls) > 1 and not self._joins_calls:
             return False
         return not calls or list(parse_action(self.decode(self.reply(message)), tools=tools).calls) == calls
 
@@ -151,24 +116,51 @@ class Renderer:
         kept = [int(token) for token in ids if token not in self.stop_ids]
         return self.tokenizer.decode(kept, clean_up_tokenization_spaces=False)
 
-    def _probe_history(self, call: Message) -> None:
-        """A template can treat a turn by its place, so every part must be seen to survive a longer history."""
-        history = [system("marked_policy"), user("marked_first"), assistant("marked_reply"), _REQUEST]
-        acted = [*history, call, result("marked_result")]
+    def _probe(self, call: Message) -> None:
+        policy, outcome = system("marked_policy"), result("marked_result")
+        if not self._shows([policy, _REQUEST], tools=[]):
+            raise UserError(f"The chat template of {self._name} loses the system or user turn. Use another.")
+        reasoned = call | {"reasoning_content": "marked_thought"}
+        two_calls = assistant("marked_text", [_CALL, Call("marked_second", {})])
+        self._lists_tools = self._shows([_REQUEST], "marked_description")
+        self._shows_results = self._lists_tools and self._shows([_REQUEST, call, outcome], "marked_result")
+        self._writes_calls = self._shows_results and self._shows([_REQUEST, call, outcome], "marked_value")
+        self._shows_reasoning = self._writes_calls and self._shows(
+            [_REQUEST, reasoned, outcome], "marked_thought"
+        )
+        self._joins_calls = not self._writes_calls or self._shows(
+            [_REQUEST, two_calls, outcome, outcome], "marked_text", "marked_second"
+        )
 
-        def lost(messages: list[Message]) -> list[str]:
-            markers = re.findall(r"marked_\w+", to_json([messages, _TOOL]))
-            try:
-                text = self._text(messages, [_TOOL])
-            except (jinja2.TemplateError, TypeError):
-                text = ""
-            return [marker for marker in markers if marker not in text]
+        # A template that lists tools but drops calls names, in its instructions, the syntax that it wants.
+        named = (
+            s
+            for s in formats.syntaxes().values()
+            if s.marker and s.marker in str(self.tokenizer.chat_template)
+        )
+        asked_for = next(named, None) if self._lists_tools else None
+        self._write_calls = (asked_for and asked_for.write) or hermes.write
+        if not (self._writes_calls or asked_for):
+            self._lists_tools = self._shows_results = False
+            console.log(f"The chat template of {self._name} ignores tools, so they are written as text.")
 
-        self._keeps_system = self._shows_later_system = True
-        self._keeps_system = not (lost(history) or lost(acted))
-        self._shows_later_system = not lost([*history[:3], system("marked_update"), _REQUEST])
-        if lost(history) or lost(acted):
+        # A template can treat a turn by its place, so every part must be seen to survive a longer history.
+        start = [policy, user("marked_first"), assistant("marked_reply")]
+        histories = [*start, _REQUEST], [*start, _REQUEST, call, outcome]
+        self._keeps_system = all(map(self._shows, histories))
+        self._shows_later_system = self._shows([*start, system("marked_update"), _REQUEST])
+        if not all(map(self._shows, histories)):
             raise UserError(f"The chat template of {self._name} loses part of a longer history. Use another.")
+
+    def _shows(self, messages: list[Message], *markers: str, tools: Sequence[Tool] = (_TOOL,)) -> bool:
+        """Whether the prompt holds these markers, or else all that went in."""
+        try:
+            text = self._text(messages, tools)
+        except (jinja2.TemplateError, TypeError):
+            return False
+        return all(
+            marker in text for marker in markers or re.findall(r"marked_\w+", to_json([messages, tools]))
+        )
 
     def _text(
         self,
@@ -198,7 +190,7 @@ class Renderer:
 
     def _escaped(self, message: Message) -> Message:
         """Arguments may be copied from anyone. They are escaped as values, as JSON has escapes of its own."""
-        trusted, turn = message["role"] in ("system", "assistant"), with_object_arguments(message)
+        trusted, turn = message["role"] in ("system", "assistant"), chat.with_object_arguments(message)
         escaped = {
             key: self._encoder.escape(value, trusted and key != "tool_calls") for key, value in turn.items()
         }
@@ -210,17 +202,10 @@ class Renderer:
         template = self.tokenizer.get_chat_template(tools=tools or None)
         return self.tokenizer.apply_chat_template(
             # Several templates would encode a string of arguments a second time, and Mistral's check the ids.
-            [with_object_arguments(turn) for turn in number_calls(turns, PORTABLE_ID)],
+            [chat.with_object_arguments(turn) for turn in chat.number_calls(turns, chat.PORTABLE_ID)],
             tools=tools or None,
             chat_template=_NOW.sub(lambda now: repr(_TODAY.strftime(now[2])), template),
             tokenize=False,
             add_generation_prompt=open_turn,
             enable_thinking=self.thinking,
         )
-
-    def _shows(self, messages: list[Message], tools: list[Tool], *markers: str) -> bool:
-        try:
-            text = self._apply(messages, tools)
-        except (jinja2.TemplateError, TypeError):
-            return False
-        return all(marker in text for marker in markers)

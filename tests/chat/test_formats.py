@@ -40,7 +40,7 @@ TEMPLATES = {
     "mistral_large_4": "mistral",
 }
 # These list tools, but leave writing the calls to the client.
-HUB = {"ibm-granite/granite-3.3-2b-instruct": "granite", "HuggingFaceTB/SmolLM3-3B": "hermes"}
+HUB = {"ibm-granite/granite-3.3-2b-instruct": "json_list", "HuggingFaceTB/SmolLM3-3B": "hermes"}
 
 
 def open_renderer(name):

@@ -12,18 +12,10 @@
 import re
 from collections.abc import Iterator
 
+from hlt.chat import syntax
 from hlt.chat.literals import Located, skip
 from hlt.chat.messages import Call
-from hlt.chat.syntax import (
-    Delimiters,
-    Parsed,
-    Schemas,
-    Syntax,
-    closed_by,
-    object_definitions,
-    read_json_arguments,
-    typed,
-)
+from hlt.chat.syntax import Delimiters, Parsed, Schemas, Syntax, closed_by, read_json_arguments, typed
 
 _START = re.compile(r"(?:<tool_call>\s*)?<function=([^<>\n]+)>\s*")
 # A closing tag ends a value only if another tag, or nothing, follows it.
@@ -55,7 +47,7 @@ def definitions(prompt: str) -> Iterator[dict[str, Located]]:
     """Qwen3-Coder lists its tools as XML too, and Qwen3.5 as JSON."""
     for match in _DEFINITION.finditer(prompt):
         yield {key: Located(value, *match.span(key)) for key, value in match.groupdict().items()}
-    yield from object_definitions(prompt)
+    yield from syntax.object_definitions(prompt)
 
 
 SYNTAX = Syntax(
