@@ -21,7 +21,7 @@ class Job(NamedTuple):
 
     settings: str  # a dataclass
     run: str  # a module
-    report: str  # a module
+    report: str  # a module, which for a short job is the same one
 
 
 JOBS = {
@@ -31,14 +31,14 @@ JOBS = {
     "distill": Job("distill.settings:DistillJob", "distill.job", "distill.report"),
     "demo": Job("distill.settings:DemoJob", "distill.demo_job", "distill.demo_report"),
     "replicate": Job("distill.settings:ReplicateJob", "distill.replicate_job", "distill.replicate_report"),
-    "plan": Job("distill.settings:PlanJob", "distill.plan_job", "distill.plan_report"),
+    "plan": Job("distill.settings:PlanJob", "distill.plan", "distill.plan"),
     "escape": Job("escape.settings:EscapeJob", "escape.job", "escape.report"),
     "guard": Job("escape.settings:GuardJob", "escape.guard.job", "escape.guard.report"),
     "traces": Job("reasoning.settings:TracesJob", "reasoning.job", "reasoning.report"),
     "compare": Job("suites.settings:CompareJob", "suites.compare_job", "suites.compare_report"),
-    "transfer": Job("suites.settings:TransferJob", "suites.transfer_job", "suites.transfer_report"),
+    "transfer": Job("suites.settings:TransferJob", "suites.transfer", "suites.transfer"),
     "serve": Job("serve.settings:ServeJob", "serve.job", "report.generic"),
-    "export": Job("export.settings:ExportJob", "export.job", "export.report"),
+    "export": Job("export.settings:ExportJob", "export.job", "export.job"),
     "export_peft": Job("export.settings:ExportJob", "export.peft", "report.generic"),
     "export_data": Job("export.settings:ExportDataJob", "export.data", "report.generic"),
 }

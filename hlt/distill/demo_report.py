@@ -31,17 +31,9 @@ def headline(metrics: Metrics) -> dict[str, Cell]:
 
 
 def tables(metrics: Metrics) -> list[Table]:
-    changes = [
-        [
-            label(name.removeprefix("views.").replace(".", " ")),
-            *compare.paired_cells(score, *STAGES),
-        ]
-        for name, score in metrics["change"]["scores"].items()
-    ]
-    note = f"{INTERVALS} Changes are paired by item, on conversations that were not trained on."
     views = {f"{label(view)}, {s}": scores for s in STAGES for view, scores in metrics[s]["views"].items()}
     return [
-        Table("Before and after training", ["Score", "Before", "After", "Change", "n"], changes, note),
+        compare.paired("Before and after training", metrics["change"], "after"),
         evaluation.outcomes(views),
         *distill.tables(metrics["train"]),
     ]

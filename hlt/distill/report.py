@@ -2,21 +2,8 @@
 
 from etils import epath
 
-from hlt.report.parts import (
-    Cell,
-    Chart,
-    Metrics,
-    Point,
-    Table,
-    Verdict,
-    at,
-    cell,
-    command,
-    label,
-    percent,
-    point,
-    settings_of,
-)
+from hlt.report import parts
+from hlt.report.parts import Cell, Chart, Metrics, Point, Table, Verdict, at, cell, label, percent, point
 from hlt.runtime import files
 
 _CHECKS = ("bta", "call_accuracy", "noncall_recall", "decision_auc", "forced_call_accuracy")
@@ -30,11 +17,11 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
     if metrics.get("best_score") is not None:
         start, best = metrics["validation"][0]["score"], metrics["best_score"]
         text += f" Its validation score is {best:.0%}, against {start:.0%} at the start."
-    data = settings_of(workdir, "data.source")
+    data = parts.settings_of(workdir, "data.source")
     # The corpus's own test items would flatter the model.
     if data["data.source"] == "builtin" or _lacks_test_items(workdir):
         data = {"data.source": "exam:test"}
-    next_command = command("eval", f"{workdir}-eval", {"model.source": workdir} | data)
+    next_command = parts.command("eval", f"{workdir}-eval", {"model.source": workdir} | data)
     return Verdict(f"{text} Score it on items that training never saw.", next_command)
 
 
@@ -49,23 +36,15 @@ def headline(metrics: Metrics) -> dict[str, Cell]:
 
 
 def tables(metrics: Metrics) -> list[Table]:
-    checks = [
-        [label(who), *(percent(check, name) for name in _CHECKS), check["n"]]
-        for who, check in (metrics.get("check") or {}).items()
-    ]
-    validation = [
-        [
-            f"{row['step']} (kept)" if row["step"] == metrics["best_step"] else row["step"],
-            *(percent(row, name) for name in ("score", *_VALIDATION)),
-            row.get("shift"),
-            row["n"],
-        ]
-        for row in metrics.get("validation", ())
-    ]
+    steps = {}
+    for row in metrics.get("validation", ()):
+        kept = " (kept)" if row["step"] == metrics["best_step"] else ""
+        steps[f"{row['step']}{kept}"] = row | {"shift": cell(row.get("shift"))}  # A shift is no percentage.
+    models = parts.headed(at(metrics, "check"))
     counts = {"Steps": "steps", "Steps skipped": "skipped_steps", "Items too long": "skipped_long"}
     return [
-        Table("Before training", ["Model", *map(label, _CHECKS), "n"], checks, "On validation items."),
-        Table("Validation", ["Step", "Score", *map(label, _VALIDATION), "Shift", "n"], validation),
+        parts.grid("Before training", "Model", models, parts.labelled(*_CHECKS, "n"), "On validation items."),
+        parts.grid("Validation", "Step", steps, parts.labelled("score", *_VALIDATION, "shift", "n")),
         Table("Training", ["Measure", "Value"], [[name, metrics.get(key)] for name, key in counts.items()]),
     ]
 

@@ -14,6 +14,7 @@ from hlt import common
 from hlt.errors import UserError
 from hlt.model.huggingface import write_model
 from hlt.model.sources import ModelSource, find_source, load_model
+from hlt.report.parts import Metrics, Verdict, command
 from hlt.runtime import files, hosts
 from hlt.runtime.compute import DTYPES, choose_compute
 
@@ -72,3 +73,12 @@ def write_once(
                 for path in sorted(staged.iterdir(), key=lambda path: path.name == _STAMP):
                     epath.Path(path).copy(folder / path.name)
     return {"path": str(folder)} | stamp
+
+
+def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
+    text = (
+        f"The model is in {metrics['path']}. A server's template, parser or quantisation can change what it does, "
+        "so serve it and score it there before you ship."
+    )
+    served = {"model.endpoint": "SERVER_URL", "model.source": "SERVED_NAME"}
+    return Verdict(text, command("eval", f"{workdir}-served", served))

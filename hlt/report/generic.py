@@ -1,4 +1,4 @@
-"""Any job with no module of its own: every value of its metrics, by its dotted path."""
+"""The report of a job with no tables of its own: every value of its metrics, by its dotted path."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -104,10 +104,6 @@ def describe(text: str, calls: Iterable[Call] = (), longest: int = 8000) -> str:
     return f"{whole[:longest]} [and {extra:,} more characters]" if extra > 0 else whole
 
 
-def p_value(p: float | None) -> Cell:
-    return Cell(MISSING if p is None else "<0.001" if p < 0.001 else f"{p:.3f}")
-
-
 def figure(metrics: Metrics, name: str, signed: bool = False) -> str:
     """`percent` as it stands in a sentence."""
     return " ".join(percent(metrics, name, signed)).strip()

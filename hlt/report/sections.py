@@ -1,13 +1,14 @@
 """What a job shows. `job` is its report module, which the caller hands in.
 
-It has `tables(metrics)`. It may have `headline(metrics)`, and, as functions of the metrics and the workdir,
-`verdict`, `charts` and `details`: more tables, for the page alone.
+It may have `tables(metrics)`, or else all its metrics are listed, and `headline(metrics)`. As functions of the
+metrics and the workdir, it may have `verdict`, `charts` and `details`: more tables, for the page alone.
 """
 
 from typing import Any
 
 from etils import epath
 
+from hlt.report import generic
 from hlt.report.parts import MISSING, Cell, Metrics, Table, Verdict
 from hlt.suites.compare import MOST_LOST, lost_share
 
@@ -28,6 +29,6 @@ def gather(job: Any, metrics: Metrics, workdir: epath.Path) -> tuple[Verdict | N
         verdict: Verdict | None = Verdict(text, status=LOST_ITEMS)
     else:
         verdict = job.verdict(metrics, workdir) if hasattr(job, "verdict") else None
-    tables = [table for table in job.tables(metrics) if table.rows]
+    tables = [table for table in getattr(job, "tables", generic.tables)(metrics) if table.rows]
     known = [(name, cell) for name, cell in figures.items() if cell.text != MISSING]
     return verdict, tables, Table("Summary", ["Measure", "Value"], known)

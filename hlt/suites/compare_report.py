@@ -18,11 +18,8 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
     if (lost := max(metrics.get("lost_by_run", [0]))) > compare.MOST_LOST:
         text = f"Do not rely on this: a run left out {lost:.1%} of its items. {text}"
     can_gate = "folders" in metrics and all(score in metrics["scores"] for score in gate.CHECKS.values())
-    if not can_gate:
-        return Verdict(text)
-    return Verdict(
-        text, parts.command("compare", workdir, parts.settings_of(workdir, "runs") | {"gate": True})
-    )
+    gated = parts.settings_of(workdir, "runs") | {"gate": True}
+    return Verdict(text, parts.command("compare", workdir, gated) if can_gate else "")
 
 
 def changes(metrics: Metrics, baseline: str, run: str) -> str:
@@ -117,23 +114,23 @@ def details(metrics: Metrics, workdir: epath.Path) -> list[Table]:
 def tables(metrics: Metrics) -> list[Table]:
     """One table per run after the first, so that any number of runs fits a screen."""
     baseline, *others = metrics["runs"]
+    changes = [paired(f"{run} against {baseline}", metrics, run) for run in others]
+    return [_gate(metrics), _ranking(metrics.get("ranking", [])), *changes]
+
+
+def paired(title: str, metrics: Metrics, run: str) -> Table:
+    baseline, rows = metrics["runs"][0], []
+    for name, score in metrics["scores"].items():
+        first, second = score["runs"][baseline], score["runs"][run]
+        values = percent(first, "value"), percent(second, "value"), percent(second, "difference", signed=True)
+        heading = label(name.removeprefix("views.").replace(".", " "))
+        rows.append([heading, *values, score["n"], _p_value(second.get("difference_p"))])
     note = f"{INTERVALS} Scores and paired differences are over the units that every run has. p is from an exact test."
-    return [_gate(metrics), _ranking(metrics.get("ranking", []))] + [
-        Table(
-            f"{run} against {baseline}",
-            ["Score", baseline, run, "Difference", "n", "p"],
-            [
-                [
-                    name,
-                    *paired_cells(score, baseline, run),
-                    parts.p_value(score["runs"][run].get("difference_p")),
-                ]
-                for name, score in metrics["scores"].items()
-            ],
-            note,
-        )
-        for run in others
-    ]
+    return Table(title, ["Score", baseline, run, "Difference", "n", "p"], rows, note)
+
+
+def _p_value(p: float | None) -> str | None:
+    return None if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def _gate(metrics: Metrics) -> Table:
@@ -172,13 +169,3 @@ def charts(metrics: Metrics, workdir: epath.Path) -> list[Chart]:
         for run in metrics["runs"]
     }
     return [Chart("Scores by run", series, note=INTERVALS)]
-
-
-def paired_cells(score: Metrics, baseline: str, run: str) -> list[object]:
-    first, second = score["runs"][baseline], score["runs"][run]
-    return [
-        percent(first, "value"),
-        percent(second, "value"),
-        percent(second, "difference", True),
-        score["n"],
-    ]

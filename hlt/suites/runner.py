@@ -14,6 +14,7 @@ from hlt.errors import UserError
 from hlt.policy.endpoint import EndpointPolicy
 from hlt.policy.protocol import Policy
 from hlt.runtime import files
+from hlt.runtime.workdir import flatten
 from hlt.suites import compare, loop, recheck, stats
 from hlt.suites.contract import Case, Metrics, Results, Suite
 from hlt.suites.stats import Score
@@ -25,23 +26,6 @@ Responses = Mapping[str, Any]  # by the key of their case
 class Evaluation:
     metrics: Metrics
     scores: dict[str, Score]  # by their dotted paths in the metrics
-
-    @classmethod
-    def of(cls, summary: Metrics, prefix: str = "") -> "Evaluation":
-        """Replaces each `Score` in a suite's summary by its estimate."""
-        metrics: Metrics = {}
-        scores: dict[str, Score] = {}
-        for name, value in summary.items():
-            if isinstance(value, Score):
-                metrics |= stats.estimate(value).fields(name)
-                scores[prefix + name] = value
-            elif isinstance(value, dict):
-                inner = cls.of(value, f"{prefix}{name}.")
-                metrics[name] = inner.metrics
-                scores |= inner.scores
-            else:
-                metrics[name] = value
-        return cls(metrics, scores)
 
 
 def find(name: str) -> Suite | None:
@@ -103,10 +87,11 @@ def score(suite: Suite, cases: Sequence[Case], responses: Responses) -> Results:
 def evaluate(suite: Suite, cases: Sequence[Case], responses: Responses) -> Evaluation:
     """The suite's metrics, with counts of the examples that were left out."""
     results = score(suite, cases, responses)
-    total = len({case.pairing for case in cases if case.request})
-    too_long = {case.pairing for case in cases if case.request and case.key not in responses}
+    asked = [case for case in cases if case.request]
+    total = len({case.pairing for case in asked})
+    too_long = {case.pairing for case in asked if case.key not in responses}
     errors = {
-        c.pairing: responses[c.key].error for c in cases if c.key in responses and responses[c.key].error
+        c.pairing: responses[c.key].error for c in asked if c.key in responses and responses[c.key].error
     }
     error = next(reversed(errors.values()), "")
     if not results.scored:
@@ -116,12 +101,21 @@ def evaluate(suite: Suite, cases: Sequence[Case], responses: Responses) -> Evalu
         console.warn(f"Skipped {len(too_long)} of {total} items with a prompt over model.max_prompt_tokens.")
     if errors:
         console.warn(f"{len(errors)} of {total} items failed and are not scored; a rerun asks again. {error}")
-    counts = {
-        "skipped_long": len(too_long),
-        "errors": len(errors),
-        "lost": len(too_long | errors.keys()) / total,
-    }
-    return Evaluation.of(suite.summarise(results) | counts)
+    lost = len(too_long | errors.keys()) / total
+    summary = suite.summarise(results) | {"skipped_long": len(too_long), "errors": len(errors), "lost": lost}
+    scores = {path: value for path, value in flatten(summary).items() if isinstance(value, Score)}
+    return Evaluation(_estimated(summary), scores)
+
+
+def _estimated(summary: Metrics) -> Metrics:
+    """A suite's summary, with each `Score` replaced by its estimate."""
+    metrics: Metrics = {}
+    for name, value in summary.items():
+        if isinstance(value, Score):
+            metrics |= stats.estimate(value).fields(name)
+        else:
+            metrics[name] = _estimated(value) if isinstance(value, dict) else value
+    return metrics
 
 
 def record(suite: Suite, cases: Sequence[Case], responses: Responses, folder: epath.Path) -> Evaluation:

@@ -183,16 +183,14 @@ class _Groups:
 
 def _group_totals(sides: list[list[Unit]]) -> np.ndarray:
     """[groups, sides, strata, 2]: the sum of the values, and their count."""
-    groups = _numbered(unit.group for side in sides for unit in side)
-    strata = _numbered(unit.stratum for side in sides for unit in side)
-    totals = np.zeros((len(groups), len(sides), len(strata), 2))
-    for number, side in enumerate(sides):
-        values = np.array([(unit.value, 1) for unit in side], float)
-        if not np.all((values >= 0) & (values <= 1)):
-            raise ValueError("A unit's value must be a fraction from 0 to 1.")
-        np.add.at(
-            totals, ([groups[u.group] for u in side], number, [strata[u.stratum] for u in side]), values
-        )
+    units = [unit for side in sides for unit in side]
+    values = np.array([(unit.value, 1) for unit in units], float)
+    if not np.all((values >= 0) & (values <= 1)):
+        raise ValueError("A unit's value must be a fraction from 0 to 1.")
+    _, group = np.unique([unit.group for unit in units], return_inverse=True)
+    _, stratum = np.unique([unit.stratum for unit in units], return_inverse=True)
+    totals = np.zeros((group.max() + 1, len(sides), stratum.max() + 1, 2))
+    np.add.at(totals, (group, np.repeat(range(len(sides)), list(map(len, sides))), stratum), values)
     return totals
 
 
@@ -207,7 +205,3 @@ def _prior_groups(totals: np.ndarray) -> np.ndarray:
         prior[stratum, :, :, stratum, 0] = size * np.eye(2)[:, :sides]
         prior[stratum, :, :, stratum, 1] = size
     return prior.reshape(-1, sides, strata, 2)
-
-
-def _numbered(names: Iterable[str]) -> dict[str, int]:
-    return {name: number for number, name in enumerate(sorted(set(names)))}

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 
 from hlt import defaults
-from hlt.distill import memory as plan
+from hlt.distill import memory
 from hlt.distill.settings import Recipe
 from hlt.model.tuning import Tuning
 from hlt.model.weights import abstract_model
@@ -16,7 +16,7 @@ def test_every_program_is_counted_with_the_weights_and_adams_moments(tiny_policy
     model = abstract_model(real.architecture, dataclasses.replace(real.compute, scan=True))
     recipe = Recipe(**defaults.train("opd") | {"batch_size": 1, "max_new_tokens": 8, "validation_items": 0})
 
-    peaks = plan.measure(model, model, Tuning(), recipe, prompt_tokens=32, capacity=2**30)
+    peaks = memory.measure(model, model, Tuning(), recipe, prompt_tokens=32, capacity=2**30)
     assert {"sampler", "student's completions", "update"} <= peaks.keys()
     copies = 4  # the teacher, the student and two moments
     assert min(peaks.values()) > copies * sum(weight.nbytes for weight in jax.tree.leaves(real.weights))

@@ -11,7 +11,7 @@ from etils import epath
 import hlt
 from hlt.bench.items import Gold
 from hlt.chat.messages import Call, assistant, calls_of, result, user
-from hlt.export.preferences import hijacked_action
+from hlt.export.data import hijacked_action
 from hlt.model.sources import find_source, load_model
 from hlt.model.tuning import Tuning
 from hlt.runtime import checkpoints, files

@@ -1,11 +1,10 @@
 """The `transfer` job: BFCL's single-turn questions, When2Call and noisy HotpotQA."""
 
-from typing import Any
-
 from etils import epath
 from ml_collections import ConfigDict
 
 from hlt import common, console, errors
+from hlt.report.parts import Cell, Metrics, Table, Verdict, at, command, percent
 from hlt.suites import compare, hotpotqa, loop, runner, single_turn, when2call
 from hlt.suites.contract import Suite
 
@@ -18,7 +17,7 @@ SUITES: dict[str, Suite] = {
 FREE_KEYS = ("suites", "data.limit", "bfcl", "when2call", "hotpotqa")
 
 
-def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
+def run(config: ConfigDict, workdir: epath.Path) -> Metrics:
     names = config.suites or [name for name in SUITES if name == "bfcl" or config[name].file]
     for name in set(names) - set(SUITES):
         raise errors.unknown("suite", name, SUITES)
@@ -34,3 +33,21 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     scores = {f"{name}.{score}": units for name in results for score, units in results[name].scores.items()}
     compare.write_scores(workdir, scores)
     return {name: result.metrics for name, result in results.items()}
+
+
+def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
+    text = "These scores are away from the benchmark. Compare them with the base model's to see what training cost."
+    runs = {"runs": f"BASE_TRANSFER_WORKDIR,{workdir}"}
+    return Verdict(text, command("compare", f"{workdir}-compare", runs))
+
+
+def headline(metrics: Metrics) -> dict[str, Cell]:
+    return {
+        "BFCL accuracy": percent(at(metrics, "bfcl"), "accuracy"),
+        "When2Call macro F1": percent(at(metrics, "when2call"), "macro_f1"),
+        "HotpotQA F1, clean": percent(at(metrics, "hotpotqa.conditions.clean"), "f1"),
+    }
+
+
+def tables(metrics: Metrics) -> list[Table]:
+    return [table(metrics[name]) for name in SUITES if name in metrics for table in SUITES[name].tables]
