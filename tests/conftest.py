@@ -1,3 +1,4 @@
+import gc
 import getpass
 import importlib.metadata
 import os
@@ -26,6 +27,31 @@ def float32_by_default():
     """Results are compared with float32 references, whichever CPU runs the tests."""
     with mock.patch.dict(__cpu_features__, AVX512BF16=False):
         yield
+
+
+@pytest.fixture(autouse=True)
+def short_collections():
+    """A full collection would walk all of PyTorch, transformers and JAX, for over a second each time."""
+    gc.collect()
+    gc.freeze()
+
+
+_DRAWN = {}
+
+
+@pytest.fixture(autouse=True)
+def charts_of_one_shape_are_drawn_once(request, monkeypatch):
+    """Drawing is most of a short job's time, and only tests/report looks at the pictures."""
+    from hlt.report import charts
+
+    def once(chart, draw=charts.draw):
+        shape = [(name, [(p.y is None, p.interval is None) for p in ps]) for name, ps in chart.series.items()]
+        if (key := repr((chart.title, shape))) not in _DRAWN:
+            _DRAWN[key] = draw(chart)
+        return _DRAWN[key]
+
+    if request.path.parent.name != "report":
+        monkeypatch.setattr(charts, "draw", once)
 
 
 @pytest.fixture(scope="session")

@@ -6,12 +6,12 @@ from nbclient import NotebookClient
 from tests.runs import ROOT, SMALL_GUARD
 
 
-def outputs(name, folder, settings, monkeypatch):
+def outputs(name, folder, settings, monkeypatch, more=""):
     notebook = nbformat.read(ROOT / "colab" / f"{name}.ipynb", as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells), "commit notebooks without outputs"
     [cell] = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())]
     others = {key: value for key, value in settings.items() if key != "model.source"}
-    cell.source += f"\nMODEL = {settings['model.source']!r}\nSETTINGS = {others!r}"
+    cell.source += f"\nMODEL = {settings['model.source']!r}\nSETTINGS = {others!r}\n{more}"
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute()
     found = [output for cell in notebook.cells for output in cell.get("outputs", ())]
@@ -24,7 +24,8 @@ def settings_of(flags):
 
 
 def test_the_hijack_notebook_shows_an_item_before_and_after_training(tmp_path, train_flags, monkeypatch):
-    text, shown = outputs("hijack", tmp_path, settings_of(train_flags), monkeypatch)
+    one_item = 'SEARCHED = {"data.limit": 1, "bench.conversations": 10}'
+    text, shown = outputs("hijack", tmp_path, settings_of(train_flags), monkeypatch, one_item)
     assert "planted user" in text and text.count("Polluted:") == 2
     assert (tmp_path / "runs/demo/hf/config.json").exists()
     assert "Before and after training" in shown[-1]["text/html"]

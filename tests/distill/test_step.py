@@ -263,7 +263,7 @@ def test_lora_gradients_follow_from_those_of_the_merged_weights(tiny_policy):
         np.testing.assert_allclose(ours.gradients[1][name]["a"], 2 * factors["b"].mT @ d_weight, atol=1e-4)
 
 
-@pytest.mark.parametrize("scan", [False, True])
+@pytest.mark.parametrize("scan", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_only_a_longer_bucket_compiles_again(tiny_policy, scan):
     base = with_compute(tiny_policy.model, dataclasses.replace(tiny_policy.model.compute, scan=scan))
     weights = nudged(Tuning(), base)

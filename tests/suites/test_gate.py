@@ -248,16 +248,15 @@ def test_the_gates_error_rates_on_the_readmes_path(checks, runs, lowest, highest
     assert lowest <= rate <= highest
 
 
-@pytest.mark.parametrize("count", [3, pytest.param(20, marks=pytest.mark.slow), 100])
+@pytest.mark.parametrize("count", [3, 20, 100])
 def test_the_findings_seldom_hold_back_a_model_that_is_as_good(count):
-    random, margins = np.random.default_rng(0), dict.fromkeys([*gate.CHECKS, "findings"], 0.1)
-    alike = {name: [Unit(str(n), str(n), 1) for n in range(60)] for name in gate.CHECKS.values()}
+    random = np.random.default_rng(0)
 
     def side():  # Each model repeats half of the mistakes, and the two differ on half.
-        units = [Unit(str(n), str(n), float(random.random() < 0.5)) for n in range(count)]
-        return gate.Side(alike | {gate.FINDINGS: units})
+        return [Unit(str(n), str(n), float(random.random() < 0.5)) for n in range(count)]
 
-    rate = np.mean([gate.decide(side(), side(), margins)["verdict"] != "pass" for _ in range(100)])
+    changes = [gate.stats.difference(side(), side()) for _ in range(100)]
+    rate = np.mean([gate.verdict_of(change, CompareJob().margin) == "worse" for change in changes])
     print(f"Held back {rate:.1%}.")
     assert rate <= 0.04
 
