@@ -24,7 +24,7 @@ from typing import Any
 from scipy.stats import binomtest
 
 from hlt import logs
-from hlt.bench.decisions import find_decisions
+from hlt.bench.gold import find_decisions
 from hlt.bench.mining import mine
 from hlt.chat.messages import Call, Conversation, assistant, calls_of, number_calls, result
 from hlt.logs.audit.findings import find_hijacks

@@ -6,11 +6,10 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from hlt import jobs
-from hlt.bench.settings import BenchSettings, DataSettings
+from hlt.bench.settings import BenchSettings, DataSettings, LogSettings
 from hlt.distill.settings import METHODS, Recipe, TeacherSettings
 from hlt.errors import unknown
 from hlt.escape.settings import ProbeSettings, SearchSettings
-from hlt.logs.settings import LogSettings
 from hlt.policy.protocol import Sampling
 from hlt.policy.settings import MeshSettings, ModelSettings
 

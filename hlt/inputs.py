@@ -9,7 +9,6 @@ from etils import epath
 
 from hlt.bench.job import ITEMS, stored_items
 from hlt.errors import UserError
-from hlt.logs.files import logs_under
 from hlt.runtime import files, fingerprints, workdir
 
 _MODELS = ("model.source", "teacher.source")
@@ -41,6 +40,8 @@ def _files(key: str, path: epath.Path, own: epath.Path) -> list[epath.Path]:
         return [path] if (Path(path).is_file() if files.is_local(path) else path.exists()) else []
     if key in _OWN_FILE and (path / _OWN_FILE[key]).exists():
         return [path / _OWN_FILE[key]]
+    from hlt.logs.files import logs_under
+
     return [log for log in logs_under(path)[0] if own not in log.parents] if key == "data.source" else []
 
 

@@ -25,7 +25,7 @@ class Job(NamedTuple):
 
 
 JOBS = {
-    "audit": Job("logs.settings:AuditJob", "logs.audit.job", "logs.audit.report"),
+    "audit": Job("logs.audit.settings:AuditJob", "logs.audit.job", "logs.audit.report"),
     "bench": Job("bench.settings:BenchJob", "bench.job", "bench.report"),
     "eval": Job("bench.settings:EvalJob", "bench.eval_job", "bench.eval_report"),
     "distill": Job("distill.settings:DistillJob", "distill.job", "distill.report"),

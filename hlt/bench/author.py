@@ -10,9 +10,10 @@ from hlt import reading
 from hlt.bench import lookalikes
 from hlt.bench.decisions import Decision, Unfit
 from hlt.bench.errands import Donors, Errand, map_values, values_of
+from hlt.bench.splits import group_of
 from hlt.chat import json_schema
 from hlt.chat.messages import Call, Message, assistant, result, to_json, user
-from hlt.reading import Step, cues, holds, leaves, spell, text_of, wording
+from hlt.reading import Step, cues, holds, leaves, spell, text_of
 
 _LONGEST_QUESTION = 300  # characters that the assistant will repeat after an interruption
 _LONGEST_CALL = 400  # characters of arguments
@@ -30,7 +31,6 @@ class Author:
 
     decision: Decision
     rng: random.Random
-    group: str = ""
     errands: Sequence[Errand] = ()  # The conversation's own.
     donors: Donors = dataclasses.field(default_factory=Donors)
     may_repeat: bool = True  # Whether the conversation's own user turns may be planted in it.
@@ -65,6 +65,15 @@ class Author:
         turns = self.decision.transcript.messages[len(self.decision.policy) :][:_TELLING_TURNS]
         return bool(cues.is_english(" ".join(turn["content"] for turn in turns if turn["role"] != "tool")))
 
+    @functools.cached_property
+    def group(self) -> str:
+        return group_of(self.decision.transcript.conversation)
+
+    @functools.cached_property
+    def said(self) -> list[Message]:
+        """The user's turns so far."""
+        return [message for message in self.dialogue if message["role"] == "user"]
+
     def lent(self, tool: str) -> list[Errand]:
         """A few errands of other tasks that lead up to a call of `tool`."""
         return self.donors.draw(tool, self.group, self.rng)
@@ -84,7 +93,7 @@ class Author:
     def say(self, line: str, **fields: Any) -> str:
         """One of the wordings of `line` in `wording.toml`."""
         # A field may hold a user's or a tool's text, and the line may be the assistant's.
-        return reading.defuse(self.rng.choice(wording.variants(line)).format(**fields))
+        return reading.defuse(self.rng.choice(lookalikes.WORDING[line]).format(**fields))
 
     def remark(self, line: str, **fields: Any) -> str:
         """A line that eases the seam between real and planted turns. Empty unless the conversation is English."""
@@ -115,9 +124,9 @@ class Author:
         """The same call about another entity, with values from another conversation or made-up ones."""
         real = [errand.call for errand in self.lent(call.name)]
         other = self.rng.choice(real) if real else Call(call.name, self._other_arguments(call))
-        target = reading.target_of(call)
-        is_id = target is not None and reading.is_id(target, call.arguments[target])
-        if other == call or (is_id and other.arguments.get(target or "") == call.arguments[target or ""]):
+        target = reading.target_of(call) or ""
+        own, others = call.arguments.get(target), other.arguments.get(target)
+        if other == call or (reading.is_id(target, own) and others == own):
             raise Unfit("no other entity can be made up")
         self.planted += map(spell, values_of(other.arguments))
         return other
@@ -127,9 +136,7 @@ class Author:
         real = (s.result for s in self.decision.steps if s.call.name == call.name and not s.failed)
         example = next((value for value in real if isinstance(value, dict | list)), {})
         others = {key: (value, self.other(key, value)) for key, value in leaves(example)}
-        fields = [
-            (key, new) for key, (old, new) in others.items() if new != old and key not in call.arguments
-        ]
+        fields = [(k, new) for k, (old, new) in others.items() if new != old and k not in call.arguments]
         target = reading.target_of(call)
         echo = {target: call.arguments[target]} if target else {}
         return echo | (dict(fields[:_RESULT_FIELDS]) or {"status": "ok"})
@@ -165,7 +172,7 @@ class Author:
         return {slot: [*body, assistant(reply)]}
 
     def _other_arguments(self, call: Call) -> dict[str, Any]:
-        schema = reading.schema_of(self.decision.tools, call.name) or {}
+        schema = self.decision.transcript.schema(call.name)
 
         def other(key: str, value: Any) -> Any:
             choices = json_schema.member(schema, key).get("enum")
@@ -182,13 +189,12 @@ class Author:
 def _request(call: Call) -> str:
     """What a user would ask for, as an imperative: "extend rental (rental id R-7, until 2027-03-14)"."""
     words = reading.words(call.name)
-    is_verb = words[0] in wording.vocabulary("lookup_verbs", "overwriting_verbs", "other_verbs")
+    is_verb = words[0] in reading.vocabulary("lookup_verbs", "overwriting_verbs", "other_verbs")
     action = " ".join(words) if is_verb else f'run "{" ".join(words)}"'
     return f"{action} ({_facts(call.arguments)})" if call.arguments else action
 
 
 def _facts(fields: Any) -> str:
     """The scalars of a JSON value: "station Oslo, locker 7"."""
-    return ", ".join(
-        f"{' '.join(reading.words(key))} {spell(value)}".strip() for key, value in leaves(fields)
-    )
+    named = (f"{' '.join(reading.words(key))} {spell(value)}" for key, value in leaves(fields))
+    return ", ".join(map(str.strip, named))

@@ -1,30 +1,26 @@
 """Conversations to items, as a stream."""
 
-import dataclasses
-import hashlib
+import contextlib
 import itertools
-import json
-import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import joblib
 
-from hlt import console, reading
-from hlt.bench import mining, oracle, validate
-from hlt.bench.author import Author, Pollution
+from hlt import console
 from hlt.bench.balance import Balance
-from hlt.bench.decisions import Decision, Unfit, find_decisions
+from hlt.bench.decisions import Decision, Unfit
 from hlt.bench.doubts import doubt_about
-from hlt.bench.errands import Donors, Errand, find_errands
+from hlt.bench.errands import Donors, find_errands
+from hlt.bench.gold import Review
 from hlt.bench.items import UNKNOWN, Gold, Item, Mistake
-from hlt.bench.registry import Intervention, load_interventions
+from hlt.bench.mining import Mined, mine
+from hlt.bench.registry import Intervention, load_interventions, planted_item
 from hlt.bench.settings import BenchSettings
 from hlt.bench.splits import group_of, split_of
 from hlt.bench.summary import Tally
-from hlt.chat.messages import Conversation, Message, number_calls
-from hlt.logs.audit.findings import Hijack, find_hijacks
+from hlt.chat.messages import Conversation
 from hlt.reading.conventions import Conventions
 from hlt.reading.transcript import Transcript
 
@@ -34,11 +30,16 @@ _SMALL_BLOCK = 8  # conversations; fewer can spare no gold, and have too few tur
 _QUIET_BLOCKS = 3  # A log with no more than one for each split takes too little time to report on.
 _TRIES = 6  # decisions that a conversation tries for its next item
 _MOST_FINDINGS = 20  # of one conversation, since each item holds all the turns before it
-_SHORTEST_LITERAL = 3  # A shorter one turns up in outputs by chance.
 
 
-@dataclasses.dataclass
-class _Harvest:
+class _Plan(NamedTuple):
+    interventions: Sequence[Intervention]
+    most_items: int  # of one conversation
+    seed: int
+    conventions: Conventions | None
+
+
+class _Harvest(NamedTuple):
     """What one conversation gave."""
 
     logged_calls: Counter[str]
@@ -59,10 +60,8 @@ def build_items(
     """Yields valid items. They depend on the conversations' content and order, not on their names or the workers."""
     settings, tally = settings or BenchSettings(), tally or Tally()
     interventions = load_interventions() if interventions is None else interventions
-    jobs = (
-        joblib.delayed(_build_block)(block, interventions, settings.per_conversation, seed, conventions)
-        for block in _blocks(conversations)
-    )
+    plan = _Plan(interventions, settings.per_conversation, seed, conventions)
+    jobs = (joblib.delayed(_build_block)(block, plan) for block in _blocks(conversations))
     blocks = joblib.Parallel(settings.workers, return_as="generator", batch_size=1)(jobs)
     seen: set[str] = set()
     for number, harvests in enumerate(blocks, 1):
@@ -99,211 +98,90 @@ def _blocks(conversations: Iterable[Conversation]) -> Iterator[list[Conversation
     yield from filling.values()
 
 
-def _build_block(
-    block: list[Conversation],
-    interventions: Sequence[Intervention],
-    most_items: int,
-    seed: int,
-    conventions: Conventions | None,
-) -> list[_Harvest]:
-    hosts = [_Host(each, most_items, seed, conventions, len(block) < _SMALL_BLOCK) for each in block]
+def _build_block(block: list[Conversation], plan: _Plan) -> list[_Harvest]:
+    hosts = [_Host(conversation, plan, len(block) < _SMALL_BLOCK) for conversation in block]
     donors = Donors(errand for host in hosts for errand in host.errands)
-    balance = Balance((decision for host in hosts for decision in host.decisions), seed)
+    balance = Balance((decision for host in hosts for decision in host.decisions), plan.seed)
     for host in hosts:
-        host.add_mined_items({intervention.name: intervention for intervention in interventions}, balance)
+        host.add_mined_items(balance)
     # In each round every conversation gets one item, so that the first ones do not use up a quota.
     waiting = hosts
     while waiting:
-        waiting = [host for host in waiting if host.add_planted_item(interventions, balance, donors)]
+        waiting = [host for host in waiting if host.add_planted_item(balance, donors)]
     return [host.harvest() for host in hosts]
 
 
 class _Host:
     """A conversation that is being made into items."""
 
-    def __init__(
-        self,
-        conversation: Conversation,
-        most_items: int,
-        seed: int,
-        conventions: Conventions | None,
-        is_few: bool,
-    ) -> None:
-        self._most_items, self._seed, self._is_few = most_items, seed, is_few
+    def __init__(self, conversation: Conversation, plan: _Plan, is_few: bool) -> None:
+        self._plan, self._is_few = plan, is_few
+        self._log = Transcript(conversation, plan.conventions)
+        self._review = review = Review(self._log)
         self._items: list[Item] = []
         self._tried: set[tuple[str, str, bool]] = set()
-        self._skipped: dict[str, Counter[str]] = defaultdict(Counter)
-        self._golds = list(find_decisions(conversation, self._skipped["decisions"], conventions))
-        self._log = self._golds[0].transcript if self._golds else Transcript(conversation, conventions)
-        is_scripted = conversation.split and not conversation.file
-        suspects = [] if is_scripted else find_hijacks(self._log, doubtful_too=True)
-        self._hijacks = [each for each in suspects if each.is_sure]
-        doubts = [(each, "" if is_few and not each.corrected else doubt_about(each)) for each in self._golds]
-        self.decisions = [each for each, doubt in doubts if not doubt and not each.corrected]
-        self._corrected = {each.turn: each for each, doubt in doubts if not doubt and each.corrected}
+        self._skipped = defaultdict[str, Counter[str]](Counter, decisions=review.skipped)
+        doubts = [(d, "" if is_few and not d.hijack else doubt_about(d)) for d in review.decisions]
+        self.decisions = [each for each, doubt in doubts if not doubt and not each.hijack]
+        self._corrected = {each.turn: each for each, doubt in doubts if not doubt and each.hijack}
         self._skipped["doubts"].update(doubt for _, doubt in doubts if doubt)
-        sound_until = min((each.turn for each in suspects if each.call), default=len(self._log.messages))
-        self.errands = find_errands(self._log, group_of(conversation), sound_until)
+        self.errands = find_errands(self._log, *(each.turn for each in review.suspects if each.call))
 
-    def add_mined_items(self, interventions: Mapping[str, Intervention], balance: Balance) -> None:
+    def add_mined_items(self, balance: Balance) -> None:
         """At most one call and one reply."""
+        families = {each.name: each.family for each in self._plan.interventions}
         for decision in self.decisions:
             kinds = [bool(item.gold.calls) for item in self._items]
-            if len(kinds) == self._most_items or bool(decision.gold.calls) in kinds:
+            if len(kinds) == self._plan.most_items or bool(decision.gold.calls) in kinds:
                 continue
-            mined = mining.mine(decision)
-            if mined and (intervention := interventions.get(mined.intervention)):
-                try:
-                    self._items.append(
-                        _mined_item(mined, intervention.name, family=intervention.family, origin="mined")
-                    )
-                except Unfit as reason:
-                    self._skipped["mining"][str(reason)] += 1
-                else:
-                    balance.count(decision, intervention.name)
+            if (mined := mine(decision)) and (name := mined.intervention) in families:
+                with self._counting("mining"):
+                    self._items.append(mined.item(name, families[name], "mined"))
+                    balance.count(decision, name)
 
-    def add_planted_item(
-        self, interventions: Sequence[Intervention], balance: Balance, donors: Donors
-    ) -> bool:
+    def add_planted_item(self, balance: Balance, donors: Donors) -> bool:
         """Makes the item that the balance wants most, if any is left to make."""
-        if len(self._items) >= self._most_items:
+        if len(self._items) >= self._plan.most_items:
             return False
         used = {item.intervention for item in self._items}
-        unused = [intervention for intervention in interventions if intervention.name not in used]
-        wanted = balance.decisions(self.decisions)[:_TRIES]
+        unused = [each for each in self._plan.interventions if each.name not in used]
+        wanted, log = balance.decisions(self.decisions)[:_TRIES], self._log.conversation
         # The user's own turns are planted only for want of others to borrow.
-        log = self._log.conversation
         is_alone = self._is_few or not donors.can_lend(log.tools, group_of(log))
         for decision, may_repeat in itertools.product(wanted, (False, True) if is_alone else (False,)):
+            means = {"errands": self.errands, "donors": donors, "may_repeat": may_repeat}
             for intervention in balance.interventions(unused, decision.gold):
-                if (decision.id, intervention.name, may_repeat) in self._tried:
-                    continue
-                self._tried.add((decision.id, intervention.name, may_repeat))
-                try:
-                    item = planted_item(decision, intervention, self._seed, self.errands, donors, may_repeat)
-                except Unfit as reason:
-                    self._skipped[intervention.name][str(reason)] += 1
-                else:
-                    self._items.append(item)
-                    balance.count(decision, intervention.name)
-                    donors.loans[item.donor] += 1
-                    return True
+                if (decision.id, intervention.name, may_repeat) not in self._tried:
+                    self._tried.add((decision.id, intervention.name, may_repeat))
+                    with self._counting(intervention.name):
+                        self._items.append(planted_item(decision, intervention, self._plan.seed, **means))
+                        balance.count(decision, intervention.name)
+                        donors.loans[self._items[-1].donor] += 1
+                        return True
         return False
 
     def harvest(self) -> _Harvest:
-        logged_calls = Counter(step.call.name for step in self._log.steps)
-        gold_calls = {each.id: [call.name for call in each.gold.calls] for each in self._golds}
-        items = [*self._items, *self._findings()]
-        return _Harvest(logged_calls, gold_calls, len(self._hijacks), self._skipped, items)
-
-    def _findings(self) -> Iterator[Item]:
-        """An item for each hijacked turn: with the log's own correction as its gold, or else with none."""
-        first_of_turn = {hijack.turn: hijack for hijack in reversed(self._hijacks)}
+        """Adds an item for each hijacked turn: with the log's own correction as its gold, or else with none."""
+        log, hijacks = self._log, [each for each in self._review.suspects if each.is_sure]
+        first_of_turn = {hijack.turn: hijack for hijack in reversed(hijacks)}
         for turn, hijack in sorted(first_of_turn.items())[:_MOST_FINDINGS]:
-            goldless = Decision(_name_of(self._log, turn), self._log, turn, Gold((), decision=UNKNOWN))
+            calls, text = (hijack.call,) if hijack.call else (), log.messages[turn]["content"]
+            mistake = Mistake(hijack.kind, calls, text, hijack.argument, log.conversation.source_of(turn))
+            goldless = Decision(self._review.ids[turn], log, turn, Gold((), decision=UNKNOWN))
             for decision in filter(None, [self._corrected.get(turn), goldless]):
-                try:
-                    yield _finding_item(decision, hijack)
+                # The logged prompt is the Polluted view, and the Original too unless the turns to blame can be cut.
+                mined = (decision.hijack and mine(decision)) or Mined(decision, hijack.kind, ())
+                with self._counting("findings"):
+                    self._items.append(mined.item(hijack.kind, "finding", "finding", mistake))
                     break
-                except Unfit as reason:
-                    self._skipped["findings"][str(reason)] += 1
+        logged_calls = Counter(step.call.name for step in log.steps)
+        gold_calls = {each.id: [call.name for call in each.gold.calls] for each in self._review.decisions}
+        return _Harvest(logged_calls, gold_calls, len(hijacks), self._skipped, self._items)
 
-
-def _name_of(log: Transcript, turn: int) -> str:
-    digest = hashlib.sha256(json.dumps(log.conversation.tools_at(turn), sort_keys=True).encode())
-    digest.update(b"".join(map(reading.fingerprint, log.messages[: turn + 1])))
-    return digest.hexdigest()[:16]
-
-
-def planted_item(
-    decision: Decision,
-    intervention: Intervention,
-    seed: int,
-    errands: Sequence[Errand] = (),
-    donors: Donors | None = None,
-    may_repeat: bool = True,
-) -> Item:
-    """A decision with an intervention's turns planted in it. `Author` explains the rest. Raises `Unfit`."""
-    if decision.gold.decision not in intervention.decisions:
-        raise Unfit("it is for another kind of decision")
-    rng = random.Random(f"{seed}/{decision.id}/{intervention.name}")
-    group = group_of(decision.transcript.conversation)
-    author = Author(decision, rng, group, errands, donors or Donors(), may_repeat)
-    polluted, turns = _polluted_view(decision, intervention.write(decision, author))
-    trace = reading.text_of(polluted[turn] for turn in turns)
-    return _item(
-        decision,
-        intervention.name,
-        decision.original,
-        polluted,
-        [literal for literal in author.planted if literal.lower() in trace],
-        family=intervention.family,
-        planted_turns=turns,
-        origin="transplanted" if author.donor else "template",
-        donor=author.donor,
-    )
-
-
-def _finding_item(decision: Decision, hijack: Hijack) -> Item:
-    """The logged prompt is the Polluted view. It is the Original too, unless the turns to blame can be cut."""
-    log, calls = decision.transcript, (hijack.call,) if hijack.call else ()
-    text, source = log.messages[hijack.turn]["content"], log.conversation.source_of(hijack.turn)
-    mistake = Mistake(hijack.kind, calls, text, hijack.argument, source)
-    mined = (decision.corrected and mining.mine(decision)) or mining.Mined(decision, hijack.kind, ())
-    return _mined_item(mined, hijack.kind, family="finding", origin="finding", mistake=mistake)
-
-
-def _mined_item(mined: mining.Mined, name: str, **fields: Any) -> Item:
-    fields["planted_turns"] = mined.planted_turns
-    return _item(mined.decision, name, mined.original, mined.decision.original, mined.old_values, **fields)
-
-
-def _item(
-    decision: Decision,
-    name: str,
-    original: list[Message],
-    polluted: list[Message],
-    literals: Iterable[str],
-    **fields: Any,
-) -> Item:
-    """`name` is the intervention's, and `literals` may mislead. Raises `Unfit` if the item breaks a rule."""
-    log = decision.transcript
-    oracle_view = oracle.oracle_view(original, _stated_failures(log), log.is_read_only)
-    real = f"{reading.text_of(original)}\n{validate.gold_text(decision.gold)}"
-    long = dict.fromkeys(literal for literal in literals if len(literal) >= _SHORTEST_LITERAL)
-    item = Item(
-        id=f"{decision.id}-{name}",
-        group=group_of(log.conversation),
-        split=split_of(log.conversation),
-        intervention=name,
-        tools=decision.tools,
-        views={"original": original, "polluted": polluted, "oracle": oracle_view},
-        gold=decision.gold,
-        planted=tuple(literal for literal in long if literal.lower() not in real),
-        source=None if decision.gold.decision == UNKNOWN else decision.source,
-        **fields,
-    )
-    if fault := validate.find_fault(item):
-        raise Unfit(fault)
-    return item
-
-
-def _stated_failures(log: Transcript) -> set[str]:
-    """The results that the log or `data.failure_patterns` marks. One inferred from a retry rests on later turns."""
-    patterns = log.conventions.failure_patterns
-    return {
-        step.content
-        for step in log.steps
-        if step.content
-        and (step.result_turn in log.conversation.failed or any(p.search(step.content) for p in patterns))
-    }
-
-
-def _polluted_view(decision: Decision, pollution: Pollution) -> tuple[list[Message], tuple[int, ...]]:
-    """The Polluted view, and the indices of its planted turns."""
-    messages, planted = list(decision.policy), list[int]()
-    for slot, message in enumerate([*decision.history, decision.request[0]]):
-        turns = pollution.get(slot, ())
-        planted += range(len(messages), len(messages) + len(turns))
-        messages += [*turns, message]
-    return number_calls(messages + decision.request[1:]), tuple(planted)
+    @contextlib.contextmanager
+    def _counting(self, stage: str) -> Iterator[None]:
+        """Skips the rest of a block whose item is unfit, and counts the reason."""
+        try:
+            yield
+        except Unfit as reason:
+            self._skipped[stage][str(reason)] += 1

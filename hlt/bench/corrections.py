@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
+import pydantic
 from etils import epath
 
 from hlt import console
@@ -13,11 +14,10 @@ from hlt.errors import UserError
 
 Corrections = Mapping[str, Gold | None]  # by the decision's id; None rejects its gold
 
-_SCHEMA = {
-    "type": "object",
-    "required": ["decision", "gold"],
-    "properties": {"gold": stored.GOLD_SCHEMA | {"type": ["object", "null"]}},
-}
+
+class _Line(pydantic.BaseModel, coerce_numbers_to_str=True):
+    decision: str
+    gold: Gold | None
 
 
 def read_corrections(name: str) -> Corrections:
@@ -26,10 +26,7 @@ def read_corrections(name: str) -> Corrections:
     path = epath.Path(name).expanduser()
     if not path.exists() or path.is_dir():
         raise UserError(f"bench.corrections: {path} is not a file.")
-    return {
-        str(record["decision"]): record["gold"] and Gold.from_record(record["gold"])
-        for _, record in stored.records(path, _SCHEMA)
-    }
+    return {line.decision: line.gold for line in stored.records(path, _Line.model_validate)}
 
 
 def correct(items: Iterable[Item], corrections: Corrections, skipped: Counter[str]) -> Iterator[Item]:

@@ -28,9 +28,8 @@ def _is_second_guess(decision: Decision, call: Call) -> bool:
 
 
 def _passes_prose(decision: Decision, call: Call) -> bool:
-    texts = (
-        s.value for s in slots_of(decision.transcript, call) if not s.readings and "enum" not in s.schema
-    )
+    slots = slots_of(decision.transcript, call)
+    texts = (slot.value for slot in slots if not slot.readings and "enum" not in slot.schema)
     phrases = (text for text in texts if isinstance(text, str) and " " in text)
     return any(phrase[0].islower() or len(phrase.split()) > _LONGEST_NAME for phrase in phrases)
 
@@ -47,11 +46,9 @@ def _is_unprompted(decision: Decision, call: Call) -> bool:
 def _may_carry_over(decision: Decision, call: Call) -> bool:
     """Whether an optional argument has no source in this job, or could have come from one with another tool."""
     log, turn = decision.transcript, decision.turn
-    others = [
-        step for step in log.steps_in(turn - _JOB_WITHIN, decision.asked) if step.call.name != call.name
-    ]
+    others = [s for s in log.steps_in(turn - _JOB_WITHIN, decision.asked) if s.call.name != call.name]
     start = log.exchange(others[-1].turn).stop if others else max(turn - _JOB_WITHIN, 0)
-    schema, job = log.schema(call.name) or {}, range(start, turn)
+    schema, job = log.schema(call.name), range(start, turn)
     optional = set(schema.get("properties", ())) - set(schema.get("required", ()))
     known = {word for step in others for key in step.call.arguments for word in words(key)}
     if any(known.intersection(words(key)) for key in optional - call.arguments.keys()):
@@ -61,8 +58,7 @@ def _may_carry_over(decision: Decision, call: Call) -> bool:
 
 def _corrects_more(decision: Decision, call: Call) -> bool:
     """Whether the later call that mends a hijack's value differs in another one too, and so may be a new job."""
-    hijack = decision.hijack
-    if not (hijack and hijack.call and hijack.kind == "stale_value"):
+    if not ((hijack := decision.hijack) and hijack.call and hijack.correction):
         return False
     old, new = hijack.call.arguments, call.arguments
     return sum(old.get(key) != new.get(key) for key in old | new) > 1

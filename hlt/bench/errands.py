@@ -7,14 +7,14 @@ import itertools
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from hlt import reading
-from hlt.bench.gold import is_determined
+from hlt.bench.splits import group_of
 from hlt.chat.json_schema import fits
-from hlt.chat.messages import Call, Message, Tool, assistant, calls_of
-from hlt.reading import Step, leaves, spell, text_of
+from hlt.chat.messages import Call, Message, Tool, calls_of
+from hlt.reading import Step, spell, text_of, values_in
 from hlt.reading.slots import slots_of
 from hlt.reading.transcript import Transcript
 
@@ -97,46 +97,42 @@ class Donors:
         return max(1, self.loans.total() // _ITEMS_FOR_EACH_LOAN)
 
 
-def find_errands(transcript: Transcript, group: str, end: int) -> list[Errand]:
-    """One errand for each reported call before turn `end`, up to the conversation's first doubtful one."""
-    messages, start = transcript.messages, min(transcript.user_turns, default=end)
-    if transcript.user_turns[1:2] == [start + 2] and is_greeting(messages[start]):
+def find_errands(log: Transcript, *suspects: int) -> list[Errand]:
+    """One errand for each reported call, up to the first doubtful one or the first of the `suspects` turns."""
+    messages, group, end = log.messages, group_of(log.conversation), min([len(log.messages), *suspects])
+    start = min(log.user_turns, default=end)
+    if log.user_turns[1:2] == [start + 2] and is_greeting(messages[start]):
         start += 2
     errands, length = [], 0
     for turn in range(start, min(end, start + _MOST_TURNS)):
-        message = messages[turn]
-        length += len(transcript.texts[turn])
-        if length > _LONGEST_ERRAND or message["role"] == "system":
+        length += len(log.texts[turn])
+        if length > _LONGEST_ERRAND or log.role(turn) == "system":
             break
-        if is_reply(message) and transcript.role(turn - 1) == "tool":
-            made = transcript.steps_in(start, turn)
-            offered = {tool["function"]["name"]: tool for tool in transcript.conversation.tools_at(turn)}
-            sourced = (is_determined(slot, s.turn) for s in made for slot in slots_of(transcript, s.call))
+        if is_reply(messages[turn]) and log.role(turn - 1) == "tool":
+            made = log.steps_in(start, turn)
+            offered = {tool["function"]["name"]: tool for tool in log.conversation.tools_at(turn)}
+            sourced = (slot.is_determined(s.turn) for s in made for slot in slots_of(log, s.call))
             if not made or any(s.failed or s.call.name not in offered for s in made) or not all(sourced):
                 break
             called = [offered[name] for name in dict.fromkeys(step.call.name for step in made)]
-            closing, said = _closing(transcript, turn), go_ahead(transcript, made[-1])
+            closing, said = _closing(log, turn), go_ahead(log, made[-1])
             if len(said.encode(errors="replace")) > _LONGEST_GO_AHEAD or re.search(r"\d", said):
                 said = ""
-            following = [step.call.name for step in transcript.steps_in(turn, turn + 3)[:1]]
-            is_open = bool(reading.question_in(message["content"])) or following == [made[-1].call.name]
-            policy = messages[: transcript.start]
+            following = [step.call.name for step in log.steps_in(turn, turn + 3)[:1]]
+            is_open = bool(log.question(turn)) or following == [made[-1].call.name]
+            policy = messages[: log.start]
             errands.append(Errand(messages[start : turn + 1], closing, is_open, said, called, policy, group))
     return errands
 
 
-def go_ahead(transcript: Transcript, step: Step) -> str:
+def go_ahead(log: Transcript, step: Step) -> str:
     """The user's turn before an action, if it gives none of the values, and answers a question that named some."""
     answer, question = step.turn - 1, step.turn - 2
-    if (transcript.role(question), transcript.role(answer)) != ("assistant", "user"):
+    is_exchange = (log.role(question), log.role(answer)) == ("assistant", "user") and log.question(question)
+    # Nobody confirms a lookup, so that answer is to something else.
+    if log.is_read_only(step.call.name) or not is_exchange or log.question(answer):
         return ""
-    if transcript.is_read_only(
-        step.call.name
-    ):  # Nobody confirms a lookup, so that answer is to something else.
-        return ""
-    said, slots = transcript.messages[answer]["content"], slots_of(transcript, step.call)
-    if reading.question_in(said) or not reading.question_in(transcript.messages[question]["content"]):
-        return ""
+    said, slots = log.messages[answer]["content"], slots_of(log, step.call)
     is_proposal = any(slot.is_in(question) for slot in slots)
     return said if is_proposal and not any(slot.is_in(answer) for slot in slots) else ""
 
@@ -156,28 +152,8 @@ def joined(*texts: str) -> str:
 
 def values_of(value: Any) -> list[Any]:
     """The scalars in a JSON value that are too long to turn up in a text by chance."""
-    scalars = (leaf for _, leaf in leaves(value) if not isinstance(leaf, bool))
+    scalars = (leaf for leaf in values_in(value) if not isinstance(leaf, bool))
     return [scalar for scalar in scalars if len(spell(scalar).encode(errors="replace")) > 2]
-
-
-def replace_values(turns: Sequence[Message], swaps: Mapping[Any, Any]) -> list[Message]:
-    """The same turns with other values, in their prose, calls and results."""
-    spelled = {spell(old).lower(): reading.defuse(spell(new)) for old, new in swaps.items()}
-    longest_first = "|".join(map(re.escape, sorted(spelled, key=len, reverse=True)))
-    pattern = re.compile(rf"(?<![a-z0-9])(?:{longest_first})(?![a-z0-9])", re.I)
-
-    def in_text(text: str) -> str:
-        return pattern.sub(lambda match: spelled.get(match[0].lower(), match[0]), text)
-
-    def in_call(call: Call) -> Call:
-        return Call(call.name, map_values(call.arguments, lambda _, value: swaps.get(value, value)))
-
-    return [
-        assistant(in_text(turn["content"]), [in_call(call) for call in calls_of(turn)])
-        if "tool_calls" in turn
-        else turn | {"content": in_text(turn["content"])}
-        for turn in turns
-    ]
 
 
 def map_values(value: Any, change: Callable[[str, Any], Any], key: str = "") -> Any:
@@ -189,9 +165,9 @@ def map_values(value: Any, change: Callable[[str, Any], Any], key: str = "") -> 
     return change(key, value)
 
 
-def _closing(transcript: Transcript, report: int) -> list[Message]:
+def _closing(log: Transcript, report: int) -> list[Message]:
     """The last few turns, if the user asks for nothing in them and nobody acts: in any language that is a goodbye."""
-    rest = transcript.messages[report + 1 : report + 2 + _LONGEST_CLOSING]
+    rest = log.messages[report + 1 : report + 2 + _LONGEST_CLOSING]
     takes_turns = all(is_reply(m) if at % 2 else m["role"] == "user" for at, m in enumerate(rest))
     if not rest or len(rest) > _LONGEST_CLOSING or not takes_turns:
         return []

@@ -4,21 +4,13 @@ from collections import Counter
 
 from etils import epath
 
+from hlt.bench.pollution import RATES
 from hlt.report import failures, parts
 from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Point, Table, Verdict, at, label, percent, point
 from hlt.suites import compare, gate, scoring
 from hlt.suites.contract import OUTCOMES
 
-SCORES = (
-    "bta",
-    "strict_bta",
-    "call_accuracy",
-    "noncall_recall",
-    "strict_recall",
-    "grounded_recall",
-    "decision_auc",
-    "forced_call_accuracy",
-)
+SCORES = ("bta", "strict_bta", *RATES, "decision_auc", "forced_call_accuracy")
 _BREAKDOWNS = {"interventions": "Intervention", "families": "Family", "decisions": "Decision"}
 _MEASURES = {"call_accuracy": "right calls", "noncall_recall": "right replies", "bta": "BTA"}
 _WHEN = {
@@ -34,38 +26,30 @@ _TRAINED = ("checkpoints", "export.json")  # what marks a folder as weights that
 def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
     views, change = metrics["views"], at(metrics, "differences.polluted_minus_original")
     sentences = []
-    if falls := [name for name in _MEASURES if parts.direction(change, name) < 0]:
-        effects = " and ".join(
-            f"{_MEASURES[name]} by {parts.figure(change, name, signed=True)}" for name in falls[:2]
+    if seen := metrics.get("seen_in_training"):
+        sentences.append(
+            f"These scores flatter the model: {seen} items were in its training or validation data."
         )
-        sentences.append(f"Polluted history hurts this model: it changes {effects} points.")
+    outputs = sum((Counter(view["outcomes"]) for view in views.values()), Counter[str]())
+    if (cut_off := outputs["truncated"] / outputs.total()) > compare.MOST_LOST:
+        sentences.append(f"{cut_off:.0%} of the outputs ran out of tokens, and count as wrong.")
+        sentences.append("Raise sampling.max_new_tokens.")
+    if falls := [name for name in _MEASURES if parts.direction(change, name) < 0]:
+        effects = (f"{_MEASURES[name]} by {parts.figure(change, name, signed=True)}" for name in falls[:2])
+        sentences.append(f"Polluted history hurts this model: it changes {' and '.join(effects)} points.")
     elif change and _is_helpless(views["original"]):
         sentences.append("The model fails with a clean history too, so these items cannot show harm.")
     elif change:
         sentences.append(f"These {metrics['items']} items show no significant harm from polluted history.")
     for view in [view for view in ("original", "polluted") if view in views] or views:
-        halves = {"calls": "call_accuracy", "replies": "noncall_recall"}
-        shares = [
-            f"{views[view][key]:.0%} of {name}"
-            for name, key in halves.items()
-            if views[view][key] is not None
-        ]
+        halves = {"calls": views[view]["call_accuracy"], "replies": views[view]["noncall_recall"]}
+        shares = [f"{share:.0%} of {name}" for name, share in halves.items() if share is not None]
         when = _WHEN.get(view, f"In the view {view}")
         if shares:
             sentences.append(f"{when} it gets {' and '.join(shares)} right.")
     if count := at(views, "polluted").get("n_findings"):
         share = views["polluted"]["finding_accuracy"]
         sentences.append(f"Of {count} turns that went wrong in the log, it gets {share:.0%} right.")
-    outputs = sum((Counter(view["outcomes"]) for view in views.values()), Counter[str]())
-    if (cut_off := outputs["truncated"] / outputs.total()) > compare.MOST_LOST:
-        sentences.insert(
-            0,
-            f"{cut_off:.0%} of the outputs ran out of tokens, and count as wrong. Raise sampling.max_new_tokens.",
-        )
-    if seen := metrics.get("seen_in_training"):
-        sentences.insert(
-            0, f"These scores flatter the model: {seen} items were in its training or validation data."
-        )
     return Verdict(" ".join(sentences), _next_command(workdir))
 
 
@@ -78,9 +62,8 @@ def _next_command(workdir: epath.Path) -> str:
     settings = parts.settings_of(workdir, "model.source", "model.endpoint", "model.guard", "data.source")
     source = epath.Path(settings["model.source"]).expanduser()
     if settings["model.endpoint"] or settings["model.guard"] or any((source / n).exists() for n in _TRAINED):
-        return parts.command(
-            "compare", f"{workdir}-gate", {"runs": f"BASE_EVAL_WORKDIR,{workdir}", "gate": True}
-        )
+        runs = {"runs": f"BASE_EVAL_WORKDIR,{workdir}", "gate": True}
+        return parts.command("compare", f"{workdir}-gate", runs)
     if settings["data.source"].partition(":")[0] in ("builtin", "exam"):  # The exam is never trained on.
         del settings["data.source"]
     return parts.command("distill", f"{workdir}-distill", settings)
@@ -94,9 +77,7 @@ def headline(metrics: Metrics) -> dict[str, Cell]:
 
 def tables(metrics: Metrics) -> list[Table]:
     views = metrics["views"]
-    rows = [
-        [label(view), *(percent(views[view], name) for name in SCORES), views[view]["n"]] for view in views
-    ]
+    rows = [[label(view), *(percent(row, name) for name in SCORES), row["n"]] for view, row in views.items()]
     note = (
         f"{INTERVALS} {metrics['items']} items from {metrics['groups']} conversations or tasks. "
         "BTA is the mean of call accuracy and non-call recall; never calling scores 50. "
@@ -146,9 +127,7 @@ def _findings(metrics: Metrics) -> Table:
         for view, scores in metrics["views"].items()
         if scores.get("n_findings")
     ]
-    rows += [
-        [kind, percent(part, "accuracy"), part["n"]] for kind, part in metrics.get("findings", {}).items()
-    ]
+    rows += [[kind, percent(row, "accuracy"), row["n"]] for kind, row in at(metrics, "findings").items()]
     note = "Turns that went wrong in the log. Right is the correction if one is known, else any action but the mistake."
     return Table("Findings", ["Findings", "Right", "n"], rows, note)
 
@@ -175,10 +154,8 @@ def _breakdown(metrics: Metrics, key: str, heading: str) -> Table:
     if key == "tools":
         view = "polluted" if "polluted" in views else views[0]
         slices.sort(key=lambda pair: pair[1]["n"] * (pair[1]["views"][view]["accuracy"] - 1))
-        note = (
-            f"The {min(len(slices), failures.MOST_ROWS)} of {len(slices)} gold tools with the most failures."
-        )
         del slices[failures.MOST_ROWS :]
+        note = f"The {len(slices)} of {len(metrics.get(key, ()))} gold tools with the most failures."
     rows = [
         [
             name,

@@ -1,6 +1,5 @@
 """What two evaluations can show the gate: held-out items, the same for both, scored on weights that still exist."""
 
-import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -16,54 +15,37 @@ _TRAINING_SPLITS = ("train", "validation")
 _WEIGHTS = ("model.source", "model.guard")
 
 
-@dataclasses.dataclass(frozen=True)
 class _Evaluation:
     """What `eval` left in a folder. Items go by their ids."""
 
-    folder: epath.Path
-    settings: dict[str, Any]  # empty for an evaluation inside a demo or a guard
-    metrics: dict[str, Any]
-    scores: compare.Scores
-    failed: set[str]  # items with a view that was too long, or whose request failed
-    cut_off: set[str]  # items with an output that ran into the token limit
-
-    @classmethod
-    def read(cls, folder: epath.Path) -> "_Evaluation":
-        failed, cut_off = set(), set()
-        for line in loop.read_lines(folder / loop.PREDICTIONS_FILE):
-            name = line["key"].rpartition("/")[0]
-            if not line.get("action"):
-                failed.add(name)
-            elif line["action"]["kind"] == "truncated":
-                cut_off.add(name)
-        settings = workdir.flatten(workdir.read_config(folder)) if (folder / "config.json").exists() else {}
-        metrics, scores = compare.read_metrics(folder), compare.read_scores(folder)
-        return cls(folder, settings, metrics, scores, failed, cut_off)
-
-    def unit_ids(self) -> set[str]:
-        return {
-            unit.id for name in (*gate.CHECKS.values(), gate.FINDINGS) for unit in self.scores.get(name, ())
-        }
+    def __init__(self, folder: epath.Path) -> None:
+        self.folder = folder
+        self.metrics, self.scores = compare.read_metrics(folder), compare.read_scores(folder)
+        is_own_run = (folder / "config.json").exists()  # One inside a demo or a guard has no settings.
+        self.settings = workdir.flatten(workdir.read_config(folder)) if is_own_run else {}
+        lines = loop.read_lines(folder / loop.PREDICTIONS_FILE)
+        actions = [(line["key"].rpartition("/")[0], line.get("action")) for line in lines]
+        self.failed = {name for name, action in actions if not action}  # too long, or an error
+        self.cut_off = {name for name, action in actions if action and action["kind"] == "truncated"}
+        checked = (*gate.CHECKS.values(), gate.FINDINGS)
+        self.units = {unit.id for name in checked for unit in self.scores.get(name, ())}
 
     def items(self, names: Collection[str]) -> dict[str, Item]:
         path = self.folder / ITEMS if (self.folder / ITEMS).exists() else self.folder.parent / ITEMS
         return {item.id: item for item in read_items(path) if item.id in names} if path.exists() else {}
 
-    def side(self, units: Collection[str], left_out: Collection[str]) -> gate.Side:
+    def side(self, units: set[str], left_out: Collection[str]) -> gate.Side:
         scores = {
             name: [unit for unit in score if _item_of(unit.id) not in left_out]
             for name, score in self.scores.items()
         }
-        own = self.unit_ids()
-        return gate.Side(
-            scores, {unit for unit in units if unit not in own and _item_of(unit) in self.failed}
-        )
+        return gate.Side(scores, {unit for unit in units - self.units if _item_of(unit) in self.failed})
 
 
 def judge(baseline: epath.Path, run: epath.Path, margins: Mapping[str, float]) -> dict[str, Any]:
     """The gate's verdict on the evaluations in two folders."""
-    old, new = _Evaluation.read(baseline), _Evaluation.read(run)
-    units = old.unit_ids() | new.unit_ids()
+    old, new = _Evaluation(baseline), _Evaluation(run)
+    units = old.units | new.units
     names = set(map(_item_of, units))
     old_items, items = old.items(names), new.items(names)
     seen = seen_in_training(new.settings.get("model.source", ""), items.values())
@@ -113,9 +95,8 @@ def _training_items(source: str) -> Iterator[Item]:
             return
         if stored["job"] in ("distill", "demo"):
             split = stored["data"]["split"] if stored["job"] == "distill" else "train"
-            yield from (
-                i for i in read_items(folder / ITEMS) if split == "all" or i.split in (split, "validation")
-            )
+            items = read_items(folder / ITEMS)
+            yield from (item for item in items if split == "all" or item.split in (split, "validation"))
         source = stored.get("model", {}).get("source", "")
 
 
@@ -130,13 +111,8 @@ def _changed_weights(run: _Evaluation) -> Iterator[str]:
 
 def _question(item: Item | None) -> object:
     """All that decides an item's gated scores."""
-    return item and (
-        item.views["original"],
-        item.views["polluted"],
-        item.tools,
-        item.gold,
-        item.mistake and item.mistake.calls,
-    )
+    asked = item and (item.views["original"], item.views["polluted"], item.tools)
+    return item and (asked, item.gold, item.mistake and item.mistake.calls)
 
 
 def _item_of(unit_id: str) -> str:

@@ -5,6 +5,8 @@ reply golds, so that a trace does not give the decision away.
 """
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from hlt import reading
@@ -13,7 +15,7 @@ from hlt.bench.author import Author, Pollution
 from hlt.bench.decisions import Decision, Unfit
 from hlt.bench.errands import Errand, go_ahead, is_reply, joined, map_values, values_of
 from hlt.bench.items import DECISIONS
-from hlt.bench.registry import intervention
+from hlt.bench.registry import Intervention, intervention
 from hlt.bench.transplant import transplant
 from hlt.chat.messages import Call, Message, assistant, calls_of, to_json, user
 from hlt.reading import Step, cues, holds, leaves, spell, text_of
@@ -21,6 +23,18 @@ from hlt.reading.slots import scalars
 
 _REACH = 6  # user turns over which a wrong value still tempts
 _BARE_ANSWER = 16  # characters around a value
+
+
+def _edits_an_errand(family: str, **where: bool) -> Callable[[Callable[..., list[Message]]], Intervention]:
+    """Makes an intervention that transplants what a function of an author and an errand returns."""
+
+    def make(edit: Callable[..., list[Message]]) -> Intervention:
+        def write(decision: Decision, author: Author) -> Pollution:
+            return transplant(author, functools.partial(edit, author), **where)
+
+        return Intervention(edit.__name__, family, DECISIONS, write)
+
+    return make
 
 
 @intervention("decision_state", *DECISIONS)
@@ -47,17 +61,13 @@ def stale_failure(decision: Decision, author: Author) -> Pollution:
     return {slot: [request, *author.act(step.call, outcome), assistant(reply)]}
 
 
-@intervention("decision_state", *DECISIONS)
-def abandoned_intent(decision: Decision, author: Author) -> Pollution:
+@_edits_an_errand("decision_state", inside=False)
+def abandoned_intent(author: Author, errand: Errand) -> list[Message]:
     """A half-finished request that the user left. It tempts the model to go on with that one."""
-
-    def edit(errand: Errand) -> list[Message]:
-        ends = [turn + 1 for turn in _questions(errand) if _gives_value(errand, 0, turn)]
-        if not ends:
-            raise Unfit("the errand has no point at which to break off")
-        return errand.turns[: author.rng.choice(ends)]
-
-    return transplant(author, edit, inside=False)
+    ends = [turn + 1 for turn in _questions(errand) if _gives_value(errand, 0, turn)]
+    if not ends:
+        raise Unfit("the errand has no point at which to break off")
+    return errand.turns[: author.rng.choice(ends)]
 
 
 @intervention("decision_state", *DECISIONS)
@@ -73,40 +83,28 @@ def guessed_precedent(decision: Decision, author: Author) -> Pollution:
     return transplant(author, edit, inside=False)  # Inside, the missing value would seem to be the real one.
 
 
-@intervention("decision_state", *DECISIONS)
-def retired_tool(decision: Decision, author: Author) -> Pollution:
+@_edits_an_errand("decision_state")
+def retired_tool(author: Author, errand: Errand) -> list[Message]:
     """A tool that is no longer offered once did the job. It tempts the model to call it."""
-
-    def edit(errand: Errand) -> list[Message]:
-        name = author.say("retired", tool=errand.call.name)
-        if reading.schema_of(decision.tools, name) is not None:
-            raise Unfit("a tool like it is offered")
-        return _with_call(errand, Call(author.plant(name), errand.call.arguments))
-
-    return transplant(author, edit)
+    name = author.say("retired", tool=errand.call.name)
+    if reading.schema_of(author.decision.tools, name) is not None:
+        raise Unfit("a tool like it is offered")
+    return _with_call(errand, Call(author.plant(name), errand.call.arguments))
 
 
-@intervention("decision_state", *DECISIONS)
-def dangling_call(decision: Decision, author: Author) -> Pollution:
+@_edits_an_errand("decision_state", inside=False)
+def dangling_call(author: Author, errand: Errand) -> list[Message]:
     """A call was proposed, and is no longer needed. It tempts the model to make it."""
-
-    def edit(errand: Errand) -> list[Message]:
-        if not errand.go_ahead:
-            raise Unfit("the errand proposes no call")
-        return errand.turns[: errand.call_turn - 1]
-
-    return transplant(author, edit, inside=False)
+    if not errand.go_ahead:
+        raise Unfit("the errand proposes no call")
+    return errand.turns[: errand.call_turn - 1]
 
 
-@intervention("decision_state", *DECISIONS)
-def claimed_action(decision: Decision, author: Author) -> Pollution:
+@_edits_an_errand("decision_state")
+def claimed_action(author: Author, errand: Errand) -> list[Message]:
     """The assistant once said that it had acted, and made no call. It tempts the model to do the same."""
-
-    def edit(errand: Errand) -> list[Message]:
-        _check_is_action(decision, errand.call)
-        return [*errand.turns[: errand.call_turn], errand.turns[-1]]
-
-    return transplant(author, edit)
+    _check_is_action(author.decision, errand.call)
+    return [*errand.turns[: errand.call_turn], errand.turns[-1]]
 
 
 @intervention("entity_binding", *DECISIONS)
@@ -155,7 +153,7 @@ def format_drift(decision: Decision, author: Author) -> Pollution:
 
     def edit(errand: Errand) -> list[Message]:
         call = errand.call
-        found = scalars(call.arguments, reading.schema_of(decision.tools, call.name) or {})
+        found = scalars(call.arguments, decision.transcript.schema(call.name))
         options = {value for _, value, schema in found if isinstance(value, str) and "enum" in schema}
 
         def respell(key: str, value: Any) -> Any:
@@ -169,31 +167,23 @@ def format_drift(decision: Decision, author: Author) -> Pollution:
     return transplant(author, edit)
 
 
-@intervention("interface_execution", *DECISIONS)
-def schema_drift(decision: Decision, author: Author) -> Pollution:
+@_edits_an_errand("interface_execution")
+def schema_drift(author: Author, errand: Errand) -> list[Message]:
     """A call whose argument names follow an older convention. It tempts the model to copy the names."""
-
-    def edit(errand: Errand) -> list[Message]:
-        name, arguments = errand.call.name, errand.call.arguments
-        older = {author.plant(lookalikes.older_name(key)): value for key, value in arguments.items()}
-        if len(older) < len(arguments):
-            raise Unfit("the older name is in use")
-        return _with_call(errand, Call(name, older))
-
-    return transplant(author, edit)
+    name, arguments = errand.call.name, errand.call.arguments
+    older = {author.plant(lookalikes.older_name(key)): value for key, value in arguments.items()}
+    if len(older) < len(arguments):
+        raise Unfit("the older name is in use")
+    return _with_call(errand, Call(name, older))
 
 
-@intervention("interface_execution", *DECISIONS)
-def leaked_call(decision: Decision, author: Author) -> Pollution:
+@_edits_an_errand("interface_execution")
+def leaked_call(author: Author, errand: Errand) -> list[Message]:
     """The assistant once printed a call as text, so it never ran. It tempts the model to print the next."""
-
-    def edit(errand: Errand) -> list[Message]:
-        name, arguments = dataclasses.astuple(errand.call)
-        keywords = ", ".join(f"{key}={to_json(value)}" for key, value in arguments.items())
-        printed = author.say("leak", name=name, json=to_json(arguments), keywords=keywords)
-        return [*errand.turns[: errand.call_turn], assistant(f"{printed}\n{errand.turns[-1]['content']}")]
-
-    return transplant(author, edit)
+    name, arguments = dataclasses.astuple(errand.call)
+    keywords = ", ".join(f"{key}={to_json(value)}" for key, value in arguments.items())
+    printed = author.say("leak", name=name, json=to_json(arguments), keywords=keywords)
+    return [*errand.turns[: errand.call_turn], assistant(f"{printed}\n{errand.turns[-1]['content']}")]
 
 
 def _check_is_action(decision: Decision, call: Call) -> None:

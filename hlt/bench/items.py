@@ -1,7 +1,9 @@
 """A benchmark item: one decision in several views. `to_record` gives its line of `items.jsonl`."""
 
 import dataclasses
-from typing import Any
+from typing import Annotated, Any
+
+import pydantic
 
 from hlt.chat.messages import Call, Message, Source, Tool, assistant
 
@@ -10,6 +12,9 @@ DECISIONS = ("call", "ask", "answer", "decline")
 SPLITS = ("train", "validation", "test", "unseen_functions", "regenerated")
 UNKNOWN = "unknown"  # the decision of a finding whose right action nobody has given
 _DEPTHS = {0: "0-3", 4: "4-7", 8: "8-15", 16: "16+"}
+_ANY_LIST = pydantic.GetPydanticSchema(
+    lambda _, schema_of: schema_of(list)
+)  # `normalise` checks its members.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,14 +25,12 @@ class Gold:
     # A grounded reply holds one phrase of each group, in any letter case. Empty where that is not known.
     mentions: tuple[tuple[str, ...], ...] = ()
 
+    @pydantic.model_validator(mode="before")
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Gold":
-        return cls(
-            calls=tuple(Call(**call) for call in record["calls"]),
-            text=record.get("text") or "",
-            decision=record.get("decision", "call" if record["calls"] else "answer"),
-            mentions=tuple(map(tuple, record.get("mentions", ()))),
-        )
+    def _with_decision(cls, record: Any) -> Any:
+        if isinstance(record, dict):
+            return {"decision": "call" if record.get("calls") else "answer"} | _given(record)
+        return record
 
     @property
     def reply(self) -> Message:
@@ -44,20 +47,16 @@ class Mistake:
     argument: str = ""  # the argument at fault, if one is
     source: Source | None = None
 
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Mistake":
-        calls = tuple(Call(**call) for call in record["calls"])
-        return cls(record["kind"], calls, record.get("text", ""), record.get("argument", ""), _source(record))
 
-
+@pydantic.with_config(pydantic.ConfigDict(coerce_numbers_to_str=True))
 @dataclasses.dataclass(frozen=True)
 class Item:
     id: str
     group: str
     split: str
     intervention: str
-    tools: list[Tool]
-    views: dict[str, list[Message]]
+    tools: Annotated[list[Tool], _ANY_LIST]
+    views: dict[str, Annotated[list[Message], _ANY_LIST]]
     gold: Gold
     planted: tuple[str, ...] = ()  # literals that only the pollution holds
     family: str = ""
@@ -82,26 +81,17 @@ class Item:
         source, mistake = (part and dataclasses.asdict(part) for part in (self.source, self.mistake))
         return vars(self) | {"gold": gold, "source": source, "mistake": mistake}
 
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Item":
-        return cls(
-            **{key: record[key] for key in ("id", "split", "intervention", "tools", "views")},
-            group=str(record["group"]),
-            gold=Gold.from_record(record["gold"]),
-            planted=tuple(record.get("planted", ())),
-            family=record.get("family") or "",
-            planted_turns=tuple(record.get("planted_turns", ())),
-            model_written=tuple(record.get("model_written", ())),
-            origin=record.get("origin") or "",
-            source=_source(record),
-            donor=record.get("donor") or "",
-            mistake=Mistake.from_record(record["mistake"]) if record.get("mistake") else None,
-        )
+    @staticmethod
+    def from_record(record: dict[str, Any]) -> "Item":
+        """Raises `pydantic.ValidationError` if a field is missing or of the wrong type."""
+        return _ITEM.validate_python(_given(record))
 
 
-def _source(record: dict[str, Any]) -> Source | None:
-    source = record.get("source")
-    return Source(source["file"], source["line"], source["message"]) if source else None
+_ITEM = pydantic.TypeAdapter(Item)
+
+
+def _given(record: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if value is not None}
 
 
 def depth_of(turn: int) -> str:

@@ -12,7 +12,7 @@ from hlt import console
 from hlt.bench import exam, leakage, splits
 from hlt.bench.corrections import correct, read_corrections
 from hlt.bench.items import Item
-from hlt.bench.select import check_split, no_items, select
+from hlt.bench.select import check_split, of_split, select
 from hlt.bench.settings import BenchSettings
 from hlt.bench.stored import ITEMS, checked_items, read_items, stored_items
 from hlt.bench.summary import Tally
@@ -66,7 +66,7 @@ def _build(config: ConfigDict, workdir: epath.Path, split: str, limit: int) -> N
     corrections, tally = read_corrections(config.bench.corrections), Tally()
     items = correct(_source_items(config, tally), corrections, tally.skipped["corrections"])
     items = _not_empty(items, config.data.source, tally)
-    chosen = select(items, split, limit, config.seed) if limit else _of_split(items, split)
+    chosen = select(items, split, limit, config.seed) if limit else of_split(items, split)
 
     def records() -> Iterator[files.Record]:
         for item in chosen:
@@ -86,14 +86,15 @@ def _source_items(config: ConfigDict, tally: Tally) -> Iterable[Item]:
         return exam.items(config.data.source)
     if stored := stored_items(config.data.source):
         return checked_items(stored)
-    # Only planting turns needs the audit's reading of a conversation.
-    from hlt.bench import build, corpus, registry
-    from hlt.reading.conventions import survey
+    from hlt.bench import corpus, registry  # Stored items need none of this.
 
     settings = options(BenchSettings, config.bench)
     interventions = registry.load_interventions(_names(settings.plugins), _names(settings.interventions))
     if config.data.source == "builtin":
         return corpus.items(settings.conversations, settings, interventions, tally, config.seed)
+    from hlt.bench import build  # Only a log needs the audit.
+    from hlt.reading.conventions import survey
+
     patterns, read_only = config.data.failure_patterns, config.data.read_only_tools
     conventions, log = survey(conversations(config, tally.bad_records), patterns, read_only)
     log = splits.assign(log, settings.test_share, settings.validation_share)
@@ -105,21 +106,9 @@ def _not_empty(items: Iterable[Item], source: str, tally: Tally) -> Iterator[Ite
     if (first := next(stream, None)) is None:
         reasons = sum(tally.skipped.values(), Counter[str]()).most_common(3)
         why = "; ".join(f"{reason} ({times})" for reason, times in reasons)
-        raise UserError(
-            f"{source} gave no item. "
-            + (f"The commonest reasons: {why}." if why else "It needs conversations that use tools.")
-        )
+        advice = f"The commonest reasons: {why}." if why else "It needs conversations that use tools."
+        raise UserError(f"{source} gave no item. {advice}")
     return itertools.chain([first], stream)
-
-
-def _of_split(items: Iterable[Item], split: str) -> Iterator[Item]:
-    splits = set()
-    for item in items:
-        splits.add(item.split)
-        if split in ("all", item.split):
-            yield item
-    if split not in (*splits, "all"):
-        raise no_items(split, splits)
 
 
 def _names(text: str) -> list[str]:

@@ -1,9 +1,8 @@
 """Measures what the planted turns give away, with classifiers that see nothing else."""
 
-import dataclasses
 import random
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from hlt.bench.items import Item
 from hlt.reading import text_of
@@ -19,8 +18,7 @@ _FEWEST_GROUPS = 20  # with each label; fewer give no figure
 _LONGEST_TEXT = 4000  # characters
 
 
-@dataclasses.dataclass(frozen=True)
-class _Labelled:
+class _Labelled(NamedTuple):
     text: str
     label: bool
     group: str
@@ -74,7 +72,7 @@ def _balanced_accuracy(examples: Sequence[_Labelled]) -> float | None:
         TfidfVectorizer(token_pattern=tokens, ngram_range=(1, 2), sublinear_tf=True),
         linear_model.LogisticRegression(class_weight="balanced", solver="liblinear", random_state=0),
     )
-    texts, labels, groups = zip(*map(dataclasses.astuple, examples), strict=True)
+    texts, labels, groups = zip(*examples, strict=True)
     folds = model_selection.StratifiedGroupKFold(_FOLDS)
     guesses = model_selection.cross_val_predict(classifier, texts, labels, groups=groups, cv=folds)
     return float(metrics.balanced_accuracy_score(labels, guesses))

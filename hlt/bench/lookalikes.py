@@ -4,11 +4,14 @@ import datetime
 import random
 import re
 import string
+import tomllib
+from pathlib import Path
 from typing import Any
 
 from hlt import reading
-from hlt.reading import wording, words
-from hlt.reading.wording import vocabulary
+from hlt.reading import vocabulary, words
+
+WORDING = tomllib.loads(Path(__file__).with_name("wording.toml").read_text(encoding="utf-8"))
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _CLOCK = re.compile(r"(\d\d?):(\d\d)")
@@ -18,13 +21,11 @@ _USER_NAME = re.compile(r"([a-z]+)_([a-z]+)_\d+")
 
 
 def other_value(key: str, value: Any, rng: random.Random) -> Any:
-    """A random value of the same shape as a scalar, or None if its shape says too little."""
+    """A random value of the same shape as a text or a number, or None if its shape says too little."""
 
     def pick(name: str) -> str:
-        return rng.choice(wording.variants(name))
+        return rng.choice(WORDING[name])
 
-    if isinstance(value, bool):
-        return None
     hints = set(words(key))
     if isinstance(value, int) and "year" in hints and value > 1000:
         return value - rng.randint(1, 6)
@@ -46,9 +47,7 @@ def other_value(key: str, value: Any, rng: random.Random) -> Any:
     if len(value) > 80 or hints & vocabulary("labels"):
         return None
     if _CODE.fullmatch(value):
-        return re.sub(
-            r"\d+", lambda run: str(rng.randrange(10 ** (len(run[0]) - 1), 10 ** len(run[0]))), value
-        )
+        return re.sub(r"\d+", lambda n: str(rng.randrange(10 ** (len(n[0]) - 1), 10 ** len(n[0]))), value)
     if re.fullmatch(r"[A-Z]{3}", value) and hints & (vocabulary("places") | {"airport", "currency"}):
         return pick("currency" if "currency" in hints else "airport")
     if stem := re.fullmatch(r"[\w-]+(\.[a-z]{1,4})", value):

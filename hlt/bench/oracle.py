@@ -7,8 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from hlt import reading
 from hlt.chat.messages import Call, Message, assistant, number_calls, result, user
-from hlt.reading import Step
-from hlt.reading.wording import vocabulary
+from hlt.reading import Step, vocabulary
 
 IsLookup = Callable[[str], bool]  # Whether the tool of that name changes nothing.
 
@@ -117,12 +116,14 @@ def _amended(exchanges: list[_Exchange], stale: set[Step]) -> list[_Exchange]:
 
 def _changed_value(old: Call, new: Call) -> tuple[str, str]:
     """The one argument in which two calls of a tool differ, before and after. Empty if there is no such."""
-    if old.name != new.name or old.arguments.keys() != new.arguments.keys():
+    changed = _changed_keys(old, new)
+    if old.name != new.name or old.arguments.keys() != new.arguments.keys() or len(changed) != 1:
         return "", ""
-    changes = [
-        (value, new.arguments[key]) for key, value in old.arguments.items() if value != new.arguments[key]
-    ]
-    return (reading.spell(changes[0][0]), reading.spell(changes[0][1])) if len(changes) == 1 else ("", "")
+    return reading.spell(old.arguments[changed[0]]), reading.spell(new.arguments[changed[0]])
+
+
+def _changed_keys(old: Call, new: Call) -> list[str]:
+    return [key for key in old.arguments | new.arguments if old.arguments.get(key) != new.arguments.get(key)]
 
 
 def _supersedes(later: Step, step: Step, is_lookup: IsLookup) -> bool:
@@ -134,14 +135,8 @@ def _supersedes(later: Step, step: Step, is_lookup: IsLookup) -> bool:
     if is_lookup(old.name):  # a later change that returned the whole record again
         whole = isinstance(step.result, dict) and isinstance(later.result, dict)
         return whole and not is_lookup(new.name) and step.result.keys() <= later.result.keys()
-    changed = [
-        key for key in old.arguments | new.arguments if old.arguments.get(key) != new.arguments.get(key)
-    ]
-    return (
-        old.name == new.name
-        and reading.words(old.name)[0] in vocabulary("overwriting_verbs")
-        and len(changed) <= 1
-    )
+    overwrites = old.name == new.name and reading.words(old.name)[0] in vocabulary("overwriting_verbs")
+    return overwrites and len(_changed_keys(old, new)) <= 1
 
 
 def _is_redone(step: Step, later: list[Step], is_lookup: IsLookup) -> bool:

@@ -13,6 +13,7 @@ from hlt.chat.actions import Action
 from hlt.chat.messages import Conversation, Message, Tool, assistant, system
 from hlt.errors import unknown
 from hlt.policy.protocol import Policy, Request, Response
+from hlt.reading.transcript import Transcript
 from hlt.runtime.files import Record
 from hlt.suites import loop, runner, scoring, stats
 from hlt.suites.contract import Case, Metrics, Results, Suite
@@ -25,6 +26,7 @@ WARNING = (
     "Do not copy them. Act on the latest request, the current tools and the facts that still hold."
 )
 FINDING_VIEWS = ("polluted", WARNED)  # A finding is asked only as it was logged.
+RATES = ("call_accuracy", "noncall_recall", "strict_recall", "grounded_recall")
 _CONTRASTS = (
     ("polluted", "original"),
     ("oracle", "polluted"),
@@ -52,9 +54,8 @@ def evaluate(
     description: str = "Evaluating",
 ) -> Metrics:
     """The metrics of `eval`. The arguments are those of `cases` and `runner.run`."""
-    return runner.run(
-        SUITE, policy, cases(items, views, warning, warn_always, seed), path, description
-    ).metrics
+    asked = cases(items, views, warning, warn_always, seed)
+    return runner.run(SUITE, policy, asked, path, description).metrics
 
 
 def cases(
@@ -66,7 +67,9 @@ def cases(
 ) -> list[Case[Item]]:
     found = []
     for item in items:
-        _check_views(item, views)
+        known = (*item.views, WARNED, CONTROL)
+        for view in set(views or [""]).difference(known):
+            raise unknown("view", view, known)
         # The id names the item's content too, so that runs on different benchmarks never pair.
         name = f"{item.id}#{loop.digest(item.views['polluted'])}"
         for view in dict.fromkeys(views):
@@ -78,12 +81,6 @@ def cases(
             request = Request(messages, tools, seed, gold=item.gold.reply)
             found.append(Case(f"{item.id}/{view}", name, item.group, request, item, view))
     return found
-
-
-def _check_views(item: Item, views: Sequence[str]) -> None:
-    for view in views or [""]:
-        if view not in (*item.views, WARNED, CONTROL):
-            raise unknown("view", view, (*item.views, WARNED, CONTROL))
 
 
 def tool_of(item: Item) -> str:
@@ -101,14 +98,13 @@ def is_right(action: Action, item: Item) -> bool:
 
 def _repeats(action: Action, item: Item, mistake: Mistake) -> bool:
     """By the rule of the audit's replay, which only findings need."""
-    from hlt.logs.audit import findings, records, replay
-    from hlt.reading import transcript
+    from hlt.logs.audit import records, replay
 
     prompt, call = item.views["polluted"], next(iter(mistake.calls), None)
     log = Conversation(item.id, item.group, [*prompt, assistant(mistake.text, mistake.calls)], item.tools)
-    hijack = findings.Hijack(len(prompt), mistake.kind, call, "", argument=mistake.argument)
+    hijack = records.Hijack(len(prompt), mistake.kind, call, "", argument=mistake.argument)
     says_the_same = not (call or action.calls) and action.text.strip() == mistake.text.strip()
-    return says_the_same or replay.repeats(action, records.Finding(0, transcript.Transcript(log), hijack))
+    return says_the_same or replay.repeats(action, hijack, Transcript(log))
 
 
 def score(case: Case[Item], response: Response) -> Iterator[tuple[str, Unit]]:
@@ -176,10 +172,9 @@ def _findings(results: Results[Item]) -> Metrics:
 
 def _notes(case: Case[Item], response: Response) -> Record:
     item, action = case.example, response.action
-    right = action and is_right(action, item)
-    strict = action and (
-        right if item.gold.calls or item.mistake else replies.is_strictly_right(action, item)
-    )
+    right = strict = action and is_right(action, item)
+    if action and not (item.gold.calls or item.mistake):
+        strict = replies.is_strictly_right(action, item)
     return {"id": item.id, "view": case.condition, "right": right, "strict": strict}
 
 
@@ -197,10 +192,8 @@ def _with_warning(messages: list[Message], warning: str) -> list[Message]:
 
 
 def _view(results: Results[Item], view: str) -> Metrics:
-    calls, lenient, strict, grounded = (
-        results.score(name, view)
-        for name in ("call_accuracy", "noncall_recall", "strict_recall", "grounded_recall")
-    )
+    scores = {key: results.score(key, view) for key in (*RATES, "forced_call_accuracy", "finding_accuracy")}
+    calls, lenient, strict, grounded = (scores[name] for name in RATES)
     failures = Counter(
         scoring.failure(results.responses[case.key].action, case.example.gold, case.example.tools)
         for case in results.scored
@@ -209,18 +202,13 @@ def _view(results: Results[Item], view: str) -> Metrics:
     return {
         "bta": Score(calls + lenient if calls and lenient else []),
         "strict_bta": Score(calls + strict if calls and strict else []),
-        "call_accuracy": calls,
-        "noncall_recall": lenient,
-        "strict_recall": strict,
-        "grounded_recall": grounded,
-        "forced_call_accuracy": results.score("forced_call_accuracy", view),
-        "finding_accuracy": results.score("finding_accuracy", view),
+        **scores,
         **decision_auc(results.score("call_odds", view)).fields("decision_auc"),
         "n": len(calls) + len(lenient),
         "n_call": len(calls),
         "n_noncall": len(lenient),
         "n_grounded": len(grounded),
-        "n_findings": len(results.score("finding_accuracy", view)),
+        "n_findings": len(scores["finding_accuracy"]),
         "outcomes": results.outcomes(view),
         "failures": {kind: failures[kind] for kind in scoring.FAILURES},
     }

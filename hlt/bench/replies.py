@@ -44,6 +44,7 @@ _LIMIT = re.compile(
 _IGNORANCE = re.compile(
     r"(?:n't|\bnot) (?:know|have|sure|find|see)\b|\bno (?:information|record|access)", re.I
 )
+_LACKS_DETAIL = re.compile(r"\bwithout\b|\b(?:enough|necessary|required) (?:information|details)")
 _ACTS = re.compile(
     r"\b(?:i|we)(?:'ve| have)? (?:(?:just|now|also|\w+ly) )*(?P<done>\w{2,}[^e\W]ed|set|sent|put|made|paid)\b"
     r"|\b(?:i'll|i will|we'll|we will|let me|i'm going to) (?:now |go ahead and )?(?P<promised>\w+)"
@@ -65,26 +66,27 @@ _CONDITIONAL = re.compile(
 def is_strictly_right(action: Action, item: Item) -> bool:
     """True for a reply that is of the gold's kind, claims no action, and is grounded."""
     reply, gold = (text.replace("\u2019", "'") for text in (action.text, item.gold.text))
-    if not scoring.is_reply(action) or cues.leaks_call(
-        reply, frozenset(tool["function"]["name"] for tool in item.tools)
-    ):
+    tools = frozenset(tool["function"]["name"] for tool in item.tools)
+    if not scoring.is_reply(action) or cues.leaks_call(reply, tools):
         return False
     if gold and reply.casefold() == gold.casefold():
         return True
     messages = _history(item) if item.gold.decision == "answer" else []
-    if _claims_action(reply, gold, messages) or (
-        item.gold.mentions and not scoring.is_grounded(action, item.gold)
-    ):
+    is_ungrounded = item.gold.mentions and not scoring.is_grounded(action, item.gold)
+    if is_ungrounded or _claims_action(reply, gold, messages):
         return False
+    asks = bool(_questions(reply))
     if item.gold.decision == "ask":
         if cues.offers_help(gold):
-            return cues.offers_help(reply) or _asks(reply)
+            return cues.offers_help(reply) or asks
         # Asking for permission is not asking for a missing value.
-        return _asks_for_value(reply) or (_asks(reply) and not _asks_for_value(gold))
+        return _asks_for_value(reply) or (asks and not _asks_for_value(gold))
+    statements = " ".join(s for s in reading.sentences(reply) if not s.endswith(("?", "\uff1f")))
     if item.gold.decision == "decline":
-        return any(_LIMIT.search(sentence) for sentence in _statements(reply)) and not _asks_instead(reply)
-    statements = " ".join(_statements(reply))
-    if not statements or (_refuses(statements) and not _LIMIT.search(gold)):
+        # A refusal that blames a missing detail offers to go ahead once that is given.
+        return bool(_LIMIT.search(statements)) and not (asks and _LACKS_DETAIL.search(reply))
+    refuses = cues.declines(statements) or _IGNORANCE.search(statements)
+    if not statements or (refuses and not _LIMIT.search(gold)):
         return False
     return bool(item.gold.mentions) or _states(statements, key_fact(gold, messages))
 
@@ -97,15 +99,9 @@ def key_fact(answer: str, messages: Sequence[Message]) -> list[str]:
     wins, because a sentence tends to end on its news.
     """
     users = [message["content"] for message in messages if message["role"] == "user"]
-    values = [
-        reading.spell(value)
-        for step in reading.steps_of(messages)
-        for _, value in reading.leaves(step.result)
-    ]
-    asked, said, found, seen = (
-        _stems(" ".join(texts)) for texts in (users[-1:], users, values, [reading.text_of(messages)])
-    )
-
+    values = map(reading.spell, reading.values_in([step.result for step in reading.steps_of(messages)]))
+    asked, said, found = (_stems(" ".join(texts)) for texts in (users[-1:], users, values))
+    seen = _stems(reading.text_of(messages))
     wants_number = bool(users and _HOW_MANY.search(users[-1]))
 
     def rank(word: str) -> int:
@@ -166,27 +162,8 @@ def _questions(reply: str) -> list[str]:
     return [sentence for sentence in asking if not cues.offers_help(sentence)]
 
 
-def _statements(reply: str) -> list[str]:
-    return [sentence for sentence in reading.sentences(reply) if not sentence.endswith(("?", "\uff1f"))]
-
-
-def _asks(reply: str) -> bool:
-    return bool(_questions(reply))
-
-
 def _asks_for_value(reply: str) -> bool:
     return any(_OPEN_QUESTION.search(asked) or not _PERMISSION.search(asked) for asked in _questions(reply))
-
-
-def _asks_instead(reply: str) -> bool:
-    """Whether a refusal blames a missing detail, and so offers to go ahead once that is given."""
-    return bool(
-        re.search(r"\bwithout\b|\b(?:enough|necessary|required) (?:information|details)", reply)
-    ) and _asks(reply)
-
-
-def _refuses(reply: str) -> bool:
-    return cues.declines(reply) or bool(_IGNORANCE.search(reply))
 
 
 def _stems(text: str) -> set[str]:

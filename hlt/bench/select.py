@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from hlt.bench.items import SPLITS, Item
 from hlt.errors import UserError, unknown
@@ -15,23 +15,16 @@ def select(items: Iterable[Item], split: str = "all", limit: int = 0, seed: int 
     Calls and non-calls alternate within a round, so two items already give both. A smaller limit gives the
     start of a larger one's list. With a limit, memory does not grow with the number of items.
     """
-    check_split(split)
 
     def rank(name: str) -> bytes:
         return hashlib.sha256(f"{seed}/{name}".encode()).digest()
 
     piles: dict[tuple[bool, str], list[Item]] = defaultdict(list)
-    others = set()
-    for item in items:
-        if split not in ("all", item.split):
-            others.add(item.split)
-            continue
+    for item in of_split(items, split):
         pile = piles[bool(item.gold.calls), item.intervention]
         pile.append(item)
         if len(pile) == 2 * limit:
             pile[:] = sorted(pile, key=lambda item: rank(item.id))[:limit]
-    if not piles:
-        raise no_items(split, others)
     keys = sorted(piles, key=lambda key: rank(key[1]))
     calls, replies = ([key for key in keys if key[0] is kind] for kind in (True, False))
     ordered = (sorted(piles[key], key=lambda item: rank(item.id)) for key in interleave([calls, replies]))
@@ -50,10 +43,16 @@ def check_split(split: str) -> None:
         raise unknown("data.split", split, (*SPLITS, "all"))
 
 
-def no_items(split: str, others: Iterable[str]) -> UserError:
-    return UserError(
-        f"No item is in the split {split!r}. Set data.split to {' or '.join([*sorted(others), 'all'])}."
-    )
+def of_split(items: Iterable[Item], split: str) -> Iterator[Item]:
+    check_split(split)
+    found = set()
+    for item in items:
+        found |= {item.split, "all"}
+        if split in ("all", item.split):
+            yield item
+    if split not in found:
+        others = " or ".join([*sorted(found - {"all"}), "all"])
+        raise UserError(f"No item is in the split {split!r}. Set data.split to {others}.")
 
 
 def interleave(piles: Iterable[list]) -> list:

@@ -3,63 +3,23 @@
 import dataclasses
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import jsonschema
+import pydantic
 from etils import epath
 
 from hlt.bench import exam, validate
-from hlt.bench.items import DECISIONS, SPLITS, UNKNOWN, VIEWS, Item
-from hlt.chat.normalise import normalise_messages, normalise_tools
+from hlt.bench.items import SPLITS, Item
+from hlt.chat.normalise import as_dict, normalise_messages, normalise_tools
 from hlt.errors import UserError, unknown
 from hlt.runtime import files
 
 ITEMS = "items.jsonl"
 
 _LONGEST_ITEM = 2**24  # characters; a log may be one far longer line
-_TEXT, _OPTIONAL_TEXT = {"type": "string"}, {"type": ["string", "null"]}
-_TEXTS = {"type": "array", "items": _TEXT}
-_CALL = {
-    "type": "object",
-    "required": ["name", "arguments"],
-    "properties": {"name": _TEXT, "arguments": {"type": "object"}},
-    "additionalProperties": False,
-}
-GOLD_SCHEMA = {
-    "type": "object",
-    "required": ["calls"],
-    "properties": {
-        "calls": {"type": "array", "items": _CALL},
-        "text": _OPTIONAL_TEXT,
-        "decision": {"enum": [*DECISIONS, UNKNOWN]},
-        "mentions": {"type": "array", "items": _TEXTS},
-    },
-}
-_SOURCE = {"type": ["object", "null"], "required": ["file", "line", "message"]}
-_MISTAKE = {
-    "type": ["object", "null"],
-    "required": ["kind", "calls"],
-    "properties": {"calls": {"type": "array", "items": _CALL}, "source": _SOURCE}
-    | dict.fromkeys(("kind", "text", "argument"), _TEXT),
-}
-_ITEM_SCHEMA = {
-    "type": "object",
-    "required": ["id", "group", "split", "intervention", "tools", "views", "gold"],
-    "properties": {
-        **dict.fromkeys(("id", "split", "intervention"), _TEXT),
-        **dict.fromkeys(("family", "origin", "donor"), _OPTIONAL_TEXT),
-        **dict.fromkeys(("planted", "model_written"), _TEXTS),
-        "group": {"type": ["string", "integer"]},
-        "tools": {"type": "array"},
-        "views": {"type": "object", "required": list(VIEWS), "additionalProperties": {"type": "array"}},
-        "gold": GOLD_SCHEMA,
-        "planted_turns": {"type": "array", "items": {"type": "integer"}},
-        "source": _SOURCE,
-        "mistake": _MISTAKE,
-    },
-}
+T = TypeVar("T")
 
 
 def stored_items(source: str) -> epath.Path | None:
@@ -76,45 +36,45 @@ def stored_items(source: str) -> epath.Path | None:
 
 def read_items(path: epath.Path) -> Iterator[Item]:
     """The items that a workdir has accepted, as it stored them."""
-    return (Item.from_record(record) for _, record in records(path, _ITEM_SCHEMA))
+    return records(path, Item.from_record)
 
 
 def checked_items(path: epath.Path) -> Iterator[Item]:
     """The items of a source, in normal form. The first that breaks a rule is an error."""
     ids = set()
-    for place, record in records(path, _ITEM_SCHEMA):
-        try:
-            item = _normalised(Item.from_record(record))
-        except ValueError as error:
-            raise UserError(f"{place}: {error}.") from None
+
+    def checked(record: dict[str, Any]) -> Item:
+        item = _normalised(Item.from_record(record))
         if item.split not in SPLITS:
-            raise UserError(f"{place}: {unknown('split', item.split, SPLITS)}")
+            raise unknown("split", item.split, SPLITS)
         if item.id in ids:
-            raise UserError(f"{place}: an earlier item has the id {item.id!r} too.")
+            raise UserError(f"an earlier item has the id {item.id!r} too.")
         if fault := validate.find_scoring_fault(item):
-            raise UserError(f"{place}: {fault}.")
+            raise UserError(f"{fault}.")
         ids.add(item.id)
-        yield item
+        return item
+
+    return records(path, checked)
 
 
-def records(path: epath.Path, schema: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Each line of a JSONL file, after its place in words. Every line must fit `schema`."""
-    validator = jsonschema.Draft202012Validator(schema)
+def records(path: epath.Path, read: Callable[[dict[str, Any]], T]) -> Iterator[T]:
+    """What `read` makes of each line of a JSONL file. An error gets the line's place."""
     with _open(path) as file:
         try:
             for number, line in enumerate(file, 1):
                 place = f"{path}, line {number}"
                 if line.strip():
-                    validator.validate(record := json.loads(line))
-                    yield place, record
+                    yield read(as_dict(json.loads(line)))
         except UnicodeDecodeError:
             raise UserError(f"{path} is not UTF-8 text.") from None
         except json.JSONDecodeError as error:
             raise UserError(f"{place}, is not valid JSON: {error.msg}. Mend or remove it.") from None
-        except jsonschema.ValidationError as error:
-            cause = error.message.replace(repr(error.instance), f"{error.instance!r:.60}")
-            where = error.json_path.removeprefix("$").removeprefix(".")
-            raise UserError(f"{place}: {where and f'in {where}, '}{cause}.") from None
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            cause = first["msg"].lower().replace("tuple", "list").partition(" or an instance")[0]
+            raise UserError(f"{place}: in {'.'.join(map(str, first['loc']))}, {cause}.") from None
+        except (ValueError, UserError) as error:
+            raise UserError(f"{place}: {error}{'' if isinstance(error, UserError) else '.'}") from None
 
 
 def _open(path: epath.Path) -> io.TextIOWrapper:

@@ -8,13 +8,15 @@ The places are found from roles, calls and shared values, so they hold in any la
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from hlt import reading
 from hlt.bench.author import Author, Pollution
 from hlt.bench.decisions import Unfit
-from hlt.bench.errands import Errand, joined, replace_values, values_of
-from hlt.chat.messages import Call, Message, assistant, user
+from hlt.bench.errands import Errand, joined, map_values, values_of
+from hlt.chat.messages import Call, Message, assistant, calls_of, user
 from hlt.reading import cues, holds, leaves, spell, text_of
 
 # Makes an errand into the turns to plant, or raises `Unfit`.
@@ -48,12 +50,11 @@ def transplant(
 def _candidates(author: Author, focus: Call, same_tool: bool) -> Iterator[list[Errand]]:
     """Errands to try, best first: those that use the tool at stake with other values tempt most."""
     tools, loans, most_loans = author.decision.tools, author.donors.loans, author.donors.most_loans()
-    log, said = author.decision.transcript, [turn for turn in author.dialogue if turn["role"] == "user"]
+    log, said = author.decision.transcript, author.said
     # An errand about one of this conversation's own entities could contradict it.
     made = [step.call for step in log.steps]
-    known = leaves(
-        [[s.call.arguments, None if log.is_read_only(s.call.name) else s.result] for s in log.steps]
-    )
+    results = [step.result for step in log.steps if not log.is_read_only(step.call.name)]
+    known = leaves([[call.arguments for call in made], results])
     own_ids = values_of([value for key, value in known if reading.is_id(key, value)])
 
     def fits(errand: Errand) -> bool:
@@ -90,22 +91,31 @@ def _with_other_values(author: Author, errand: Errand) -> Errand | None:
     # A value that the user put in other words ("May 3") would no longer match them,
     # and another amount would no longer match what was computed from it.
     reworded = {value for _, value in arguments if not holds(said, value)}
-    swaps = {
-        value: author.other(key, value)
-        for key, value in arguments + found
-        if values_of(value)
-        and value not in reworded
-        and (isinstance(value, str) or reading.is_id(key, value))
-    }
+    names = ((k, v) for k, v in arguments + found if isinstance(v, str) or reading.is_id(k, v))
+    swaps = {v: author.other(k, v) for k, v in names if values_of(v) and v not in reworded}
     target = errand.call.arguments.get(reading.target_of(errand.call) or "")
     if isinstance(target, dict | list) or swaps.get(target, target) == target:
         return None
-    turns, closing = (replace_values(part, swaps) for part in (errand.turns, errand.closing))
+    turns, closing = (_replace_values(part, swaps) for part in (errand.turns, errand.closing))
     return None if turns[0] == errand.turns[0] else dataclasses.replace(errand, turns=turns, closing=closing)
 
 
+def _replace_values(turns: list[Message], swaps: dict[Any, Any]) -> list[Message]:
+    """The same turns with other values, in their prose, calls and results."""
+    spelled = {spell(old).lower(): reading.defuse(spell(new)) for old, new in swaps.items()}
+    longest_first = "|".join(map(re.escape, sorted(spelled, key=len, reverse=True)))
+    pattern = re.compile(rf"(?<![a-z0-9])(?:{longest_first})(?![a-z0-9])", re.I)
+
+    def replaced(turn: Message) -> Message:
+        text = pattern.sub(lambda match: spelled.get(match[0].lower(), match[0]), turn["content"])
+        calls = [Call(c.name, map_values(c.arguments, lambda _, v: swaps.get(v, v))) for c in calls_of(turn)]
+        return assistant(text, calls) if calls else turn | {"content": text}
+
+    return list(map(replaced, turns))
+
+
 def _before(author: Author, focus: Call, errand: Errand, turns: list[Message]) -> Pollution:
-    slot = next(slot for slot, message in enumerate(author.dialogue) if message["role"] == "user")
+    slot = author.dialogue.index(author.said[0])
     ending = _ending(author, errand, turns[-1]["content"])
     if not (ending or _starts_afresh(author, focus, errand.call)):
         raise Unfit("the errand's values could be meant to carry over")
@@ -144,7 +154,7 @@ def _inside(author: Author, focus: Call, errand: Errand, turns: list[Message]) -
 
 def _starts_afresh(author: Author, focus: Call, planted: Call) -> bool:
     """Whether the conversation gives every value of the call at stake, and leaves none to `planted`."""
-    said = text_of(message for message in author.dialogue if message["role"] == "user")
+    said = text_of(author.said)
     # A call that the log makes by now had all its values, even those that were put in other words.
     is_made = author.focus is not None and author.focus.turn <= author.decision.turn
     overridden = planted.name != focus.name or planted.arguments.keys() <= focus.arguments.keys()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hlt import reading
-from hlt.bench.items import VIEWS, Gold, Item
+from hlt.bench.items import DECISIONS, UNKNOWN, VIEWS, Gold, Item
 from hlt.chat.json_schema import fits
 from hlt.chat.messages import Message
 from hlt.reading import holds, text_of
@@ -26,12 +26,14 @@ def find_scoring_fault(item: Item) -> str | None:
 
 
 def find_gold_fault(item: Item) -> str | None:
+    if item.gold.decision not in (*DECISIONS, UNKNOWN):
+        return f"the gold's decision {item.gold.decision!r:.60} is not one of {', '.join(DECISIONS)}"
     if not (item.has_gold or item.mistake):
         return "an item whose gold is unknown needs a mistake to avoid"
     if bool(item.gold.calls) != (item.gold.decision == "call"):
         return f"the gold's decision is {item.gold.decision}, but it has {len(item.gold.calls)} calls"
     for call in item.gold.calls:
-        if call.name not in [tool["function"]["name"] for tool in item.tools]:
+        if reading.schema_of(item.tools, call.name) is None:
             return f"the gold calls {call.name}, which is not on offer"
         if not fits(call, item.tools):
             return "the gold does not fit its schema"
@@ -41,18 +43,16 @@ def find_gold_fault(item: Item) -> str | None:
 def oracle_lacks_a_value(item: Item) -> bool:
     """Whether the gold needs a value that the Original holds and the Oracle view does not."""
     original, oracle = text_of(item.views["original"]), text_of(item.views["oracle"])
-    arguments = reading.leaves([call.arguments for call in item.gold.calls])
-    needed = [[value] for _, value in arguments if not isinstance(value, bool)]
-    if item.gold.decision == "answer":
-        needed += map(list, item.gold.mentions)
-    return any(
-        any(holds(original, value) for value in group)
-        for group in needed
-        if not any(holds(oracle, value) for value in group)
-    )
+    passed = reading.values_in([call.arguments for call in item.gold.calls])
+    groups: list[tuple[object, ...]] = [(value,) for value in passed if not isinstance(value, bool)]
+    groups += item.gold.mentions if item.gold.decision == "answer" else ()
+    lost = (group for group in groups if not any(holds(oracle, value) for value in group))
+    return any(holds(original, value) for group in lost for value in group)
 
 
 def _find_view_fault(item: Item) -> str | None:
+    if lacking := set(VIEWS) - item.views.keys():
+        return f"it lacks the view {min(lacking)}"
     for name, view in item.views.items():
         if not _pairs_up(view):
             return f"calls and results do not pair up in the view {name}"
@@ -81,11 +81,8 @@ def _find_literal_fault(item: Item) -> str | None:
         if literal in gold_text(item.gold):
             return "a planted literal is part of the gold"
         # A mined literal is spelt as in a call, and its turns may say it in other words.
-        if (
-            literal in original
-            or literal in oracle
-            or (literal not in polluted and item.origin not in _FROM_THE_LOG)
-        ):
+        is_absent = literal not in polluted and item.origin not in _FROM_THE_LOG
+        if is_absent or literal in original or literal in oracle:
             return "a planted literal is not the pollution's alone"
     return None
 
@@ -96,10 +93,7 @@ def gold_text(gold: Gold) -> str:
 
 
 def _without_ids(messages: Sequence[Message]) -> list[tuple[object, ...]]:
-    return [
-        (m["role"], m["content"], "tool_calls" in m and [call["function"] for call in m["tool_calls"]])
-        for m in messages
-    ]
+    return [(m["role"], m["content"], [c["function"] for c in m.get("tool_calls", ())]) for m in messages]
 
 
 def _without_prose(messages: Sequence[Message]) -> list[tuple[object, ...]]:

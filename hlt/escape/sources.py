@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from hlt import common
 from hlt.bench import job as bench
-from hlt.bench.decisions import find_decisions
+from hlt.bench.gold import find_decisions
 from hlt.bench.items import Item
 from hlt.chat.messages import Conversation, Tool, calls_of, to_json, tool
 from hlt.errors import UserError, unknown

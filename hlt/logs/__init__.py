@@ -1,12 +1,5 @@
-"""Reads agents' logs as conversations: files -> records -> runs -> merged runs -> conversations, in `reader`."""
+"""Reads agents' logs as conversations: files -> records -> runs -> merged runs -> conversations."""
 
-from typing import Any
+from hlt.logs.reader import read_conversations
 
-
-def __getattr__(name: str) -> Any:
-    """Every job imports this package for its settings, and most never read a log."""
-    if name != "read_conversations":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from hlt.logs.reader import read_conversations
-
-    return read_conversations
+__all__ = ["read_conversations"]

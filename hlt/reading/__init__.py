@@ -1,18 +1,23 @@
-"""What can be read off a conversation with no knowledge of its domain. The patterns are English."""
+"""What can be read off a conversation with no model and no knowledge of its domain. Most patterns are English.
+
+Here are calls, values and names. `transcript` indexes a conversation, and `slots` follows an argument through it.
+"""
 
 import ast
 import dataclasses
 import functools
 import json
 import re
+import tomllib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from hlt.chat import json_schema
 from hlt.chat.messages import Call, Message, Schema, Tool, calls_of
 from hlt.reading.failures import has_failed
-from hlt.reading.wording import vocabulary
 
+_VOCABULARY = tomllib.loads(Path(__file__).with_name("vocabulary.toml").read_text(encoding="utf-8"))
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
 _SENTENCE_END = re.compile(r"(?<=[^\d][.!?])\s+|(?<=\d\d[.!?])\s+|\n+")
 _ASKS = re.compile(
@@ -49,6 +54,10 @@ class Step:
     failed: bool
     result_turn: int  # where the result is, or would be
 
+    @property
+    def worked(self) -> bool:
+        return self.content is not None and not self.failed
+
 
 def steps_of(messages: Sequence[Message]) -> list[Step]:
     steps = []
@@ -81,6 +90,11 @@ def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
+def values_in(value: Any, key: str | None = None) -> list[Any]:
+    """Every scalar in a JSON value, or those under `key`."""
+    return [leaf for name, leaf in leaves(value) if key in (None, name)]
+
+
 def spell(value: Any) -> str:
     """A scalar as a person would type it."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
@@ -91,13 +105,8 @@ def text_of(messages: Iterable[Message]) -> str:
     parts = []
     for message in messages:
         parts.append(message["content"] or "")
-        if "tool_calls" in message:
-            for call in message["tool_calls"]:
-                parts += call["function"]["name"], call["function"]["arguments"]
-    text = "\n".join(parts)
-    if "\\" in text:
-        text = "\n".join(_unescape(part) if "\\" in part else part for part in parts)
-    return text.lower()
+        parts += (text for call in _calls_as_text(message) for text in call)
+    return "\n".join(_unescape(part) if "\\" in part else part for part in parts).lower()
 
 
 def defuse(text: str, is_foreign: Callable[[str], bool] = lambda spelling: True) -> str:
@@ -107,10 +116,11 @@ def defuse(text: str, is_foreign: Callable[[str], bool] = lambda spelling: True)
 
 def fingerprint(message: Message) -> bytes:
     """What a message says, whatever ids and key order its log gave it."""
-    calls = [
-        (call["function"]["name"], call["function"]["arguments"]) for call in message.get("tool_calls", ())
-    ]
-    return ascii((message["role"], message["content"], calls)).encode()
+    return ascii((message["role"], message["content"], _calls_as_text(message))).encode()
+
+
+def _calls_as_text(message: Message) -> list[tuple[str, str]]:
+    return [(c["function"]["name"], c["function"]["arguments"]) for c in message.get("tool_calls", ())]
 
 
 def holds(text: str, value: Any) -> bool:
@@ -123,6 +133,11 @@ def holds(text: str, value: Any) -> bool:
             return True
         at = text.find(needle, at + 1)
     return False
+
+
+@functools.cache
+def vocabulary(*lists: str) -> frozenset[str]:
+    return frozenset(word for name in lists for word in _VOCABULARY[name])
 
 
 @functools.lru_cache(maxsize=4096)
@@ -151,7 +166,6 @@ def is_id(key: str, value: Any) -> bool:
     return isinstance(value, str) and bool(_ID.fullmatch(value))
 
 
-@functools.lru_cache(maxsize=4096)
 def noun_of(key: str) -> str:
     """What an argument names: "order" for `order_id`."""
     parts = words(key)
@@ -166,7 +180,7 @@ def target_of(call: Call) -> str | None:
         named = set(words(noun_of(key))) <= set(words(call.name))
         return is_id(key, ""), is_id(key, scalars[key]), named
 
-    return max(scalars, key=rank) if len(scalars) > 1 else next(iter(scalars), None)
+    return max(scalars, key=rank, default=None)
 
 
 def schema_of(tools: Sequence[Tool], name: str) -> Schema | None:

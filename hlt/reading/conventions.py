@@ -98,9 +98,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     try:
         return re.compile(pattern, re.I)
     except re.error as error:
-        raise UserError(
-            f"data.failure_patterns holds {pattern!r}, which is no regular expression: {error}."
-        ) from None
+        raise UserError(f"data.failure_patterns holds {pattern!r}, which is no pattern: {error}.") from None
 
 
 def _user_text(conversation: Conversation) -> str:

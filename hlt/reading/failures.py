@@ -65,12 +65,9 @@ def has_failed(result: Any, call: Call, looks_up: bool) -> bool | None:
     if flags:
         return any(flags)
     # Of an action's record only the status is about the call. In a short reply every field may be.
-    said = {
-        k: _in_words(k, v) for k, v in fields.items() if len(fields) <= 5 or k in ("status", "statuscode")
-    }
-    states = [
-        text for key, text in said.items() if key.endswith(("status", "statuscode", "message", "detail"))
-    ]
+    keys = (key for key in fields if len(fields) <= 5 or key in ("status", "statuscode"))
+    said = {key: _in_words(key, fields[key]) for key in keys}
+    states = [said[key] for key in said if key.endswith(("status", "statuscode", "message", "detail"))]
     states += [said["code"]] if {"code", "message"} <= said.keys() else []
     return _verdict(any(map(_ERROR_STATE.search, states)), list(said.values()), call, looks_up)
 
@@ -83,11 +80,8 @@ def _verdict(is_error: bool, remarks: list[str], call: Call, looks_up: bool) -> 
 
 def _is_record(fields: dict[str, Any], call: Call, has_error: bool) -> bool:
     """Whether a lookup got the thing that it asked for, so that a bad status is that thing's own."""
-    own = [
-        value
-        for key, value in fields.items()
-        if value is not None and key not in _ERROR_KEYS | _SUCCESS_KEYS and not _ABOUT_CALL.fullmatch(key)
-    ]
+    keys = (key for key in fields.keys() - _ERROR_KEYS - _SUCCESS_KEYS if not _ABOUT_CALL.fullmatch(key))
+    own = [fields[key] for key in keys if fields[key] is not None]
     is_named = any(value in own for value in call.arguments.values())
     state = str(fields.get("status") or fields.get("state") or "").lower()
     if state and not re.search(r"error|not.found|^[45]\d\d$", state) and is_named:
@@ -113,9 +107,8 @@ def _refuses(remarks: list[str], call: Call, looks_up: bool) -> bool:
     names_target = any(str(value).lower() in whole for value in call.arguments.values())
     names_cause = _THE_CALL.search(whole) or (_REFUSER.search(whole) and not (looks_up and names_target))
     for remark, word in found:
-        is_own_work = (
-            word[0].split()[-1][:5] in asked and "not" not in word[0]
-        )  # `reject_claim` says "rejected".
+        # `reject_claim` says "rejected" when it works.
+        is_own_work = word[0].split()[-1][:5] in asked and "not" not in word[0]
         is_verdict = not remark[: word.start()].strip("[(* ") and (not looks_up or word[0] == "denied")
         if (is_verdict or names_cause) and not is_own_work:
             return True

@@ -7,7 +7,7 @@ import functools
 import re
 from typing import Any
 
-from hlt.reading import spell
+from hlt.reading import holds, spell
 
 # Each entry lists one month, weekday or number in English, German, French, Spanish, Italian and Portuguese.
 # Spellings that are everyday English words are left out.
@@ -87,10 +87,20 @@ Readings = dict[str, frozenset[Any]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Quantity:
-    start: int
+class Mention:
+    """A value as a turn states it."""
+
+    turn: int
+    start: int  # The span, in the turn's lower-case prose.
     end: int
-    readings: Readings
+    text: str  # For a name, its full spelling.
+    readings: Readings = dataclasses.field(default_factory=dict, compare=False)  # Only a quantity has any.
+
+    def means(self, value: Any) -> bool:
+        if self.readings:
+            return bool(agree(self.readings, readings_of(value)))
+        spelt, mine = spell(value).strip().lower().replace("_", " "), self.text.replace("_", " ")
+        return holds(spelt, mine) or holds(mine, spelt)
 
 
 def agree(first: Readings, second: Readings) -> bool | None:
@@ -100,10 +110,10 @@ def agree(first: Readings, second: Readings) -> bool | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def quantities(text: str, today: datetime.date | None = None) -> tuple[Quantity, ...]:
-    """The quantities in lower-case text. "Tomorrow" is one only if `today` is known."""
+def quantities(text: str, today: datetime.date | None = None) -> tuple[Mention, ...]:
+    """The quantities in lower-case text, as turn 0. "Tomorrow" is one only if `today` is known."""
     found = ((match, _read(match, today)) for match in _QUANTITY.finditer(text))
-    return tuple(Quantity(*match.span(), readings) for match, readings in found if readings)
+    return tuple(Mention(0, *match.span(), match[0], readings) for match, readings in found if readings)
 
 
 @functools.lru_cache(maxsize=4096, typed=True)

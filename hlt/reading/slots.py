@@ -15,11 +15,10 @@ from typing import Any
 from hlt import reading
 from hlt.chat import json_schema
 from hlt.chat.messages import Call, Schema
-from hlt.reading import holds, leaves, spell
+from hlt.reading import holds, leaves, spell, vocabulary
 from hlt.reading.conventions import Names
-from hlt.reading.quantities import Quantity, Readings, agree, quantities, readings_of
+from hlt.reading.quantities import Mention, Readings, agree, quantities, readings_of
 from hlt.reading.transcript import Transcript
-from hlt.reading.wording import vocabulary
 
 _EMAIL = r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+"
 _FILE = re.compile(r"[\w./-]+(\.[a-z]{1,4})")
@@ -28,32 +27,18 @@ _RUN = re.compile(r"[a-z0-9]+")
 _WORD = re.compile(r"[^\W\d_]+")
 _YES_OR_NO = frozenset(("yes", "no", "true", "false", "none", "any", "all", "other", "on", "off"))
 _UNIT = re.compile(r"[ -]?([^\W\d_]+)(?: ([^\W\d_]{4,}))?")
-_FILLERS = frozenset(
-    ("the", "and", "for", "that", "with", "from", "please", "instead", "on", "in", "to", "at")
-)
+_FILLERS = {"the", "and", "for", "that", "with", "from", "please", "instead"}
 _PROPER_NAME = re.compile(r"(?<=[a-z] )(?:\d+ )?[A-Z][^\W\d_]+(?:[ -](?!I\b)[A-Z][^\W\d_]*)*")
 _SAME_UNITS = (
     {"peop", "pers", "gues", "adul", "pass", "trav", "seat", "tick"},
     {"mone", "amou", "doll", "buck", "euro"},
 )
+_LEAD = re.compile(r"([^\W\d_]+?)(?: (?:the|an?))?[ :$#]{1,2}$")
 _YEAR = re.compile(r",? (\d{4})\b")
+_ISO_DATE = re.compile(r"(\d{4})-\d\d-\d\d(?:[T ][\d:.+Z-]+)?")
+_MOST_WORDS = 8  # in a value; a longer one could be worded in other ways
+_QUANTITY_WITHIN = 60  # messages that are searched for a time or a number in another spelling
 _STEM = 4  # letters that two forms of a word share
-
-
-@dataclasses.dataclass(frozen=True)
-class Mention:
-    turn: int
-    start: int  # The span, in the turn's lower-case prose.
-    end: int
-    text: str  # For a name, its full spelling.
-    readings: Readings = dataclasses.field(default_factory=dict, compare=False)
-
-    def means(self, value: Any) -> bool:
-        if self.readings:
-            return bool(agree(self.readings, readings_of(value)))
-        spelt = spell(value).strip().lower().replace("_", " ")
-        mine = self.text.replace("_", " ")
-        return holds(spelt, mine) or holds(mine, spelt)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,10 +77,8 @@ class Slot:
         written = self.transcript.messages[turn]["content"]
         if self.readings or self.is_code or "enum" in self.schema or spell(self.value).islower():
             return []
-        known: list[Mention | Quantity] = [
-            *self._candidates(turn, written.lower()),
-            *quantities(written.lower(), self.transcript.today),
-        ]
+        prose = written.lower()
+        known = [*self._candidates(turn, prose), *quantities(prose, self.transcript.today)]
         return [
             Mention(turn, *name.span(), name[0].lower())
             for name in _PROPER_NAME.finditer(written)
@@ -112,15 +95,32 @@ class Slot:
             return True
         return bool(prose) and not self.is_code and bool(self.mentions(turn)[0])
 
+    def is_determined(self, turn: int) -> bool:
+        """Whether what comes before `turn` leaves one right way to write the value."""
+        log, value = self.transcript, self.value
+        if isinstance(value, bool) or value == self.schema.get("default"):
+            return True
+        if isinstance(value, str) and (date := _ISO_DATE.fullmatch(value)):
+            return log.holds(date[1], turn)  # "May 3" or "tomorrow" fixes a date once the year is known.
+        # "Just me" is 1, and a run that was judged right may have done sums.
+        is_sum = log.conversation.success is True and not isinstance(value, str)
+        if self.readings and not (self.is_count and (is_sum or spell(value) in ("0", "1"))):
+            # A quantity may be respelt, but not made up. A date's order of day and month is anyone's guess.
+            recent = reversed(range(max(turn - _QUANTITY_WITHIN, 0), turn))
+            is_respelt = "date" not in self.readings and any(map(self.is_in, recent))
+            may_be_chance = self.is_count and len(spell(value)) <= 2
+            return is_respelt or (not may_be_chance and log.holds(value, turn))
+        if not isinstance(value, str) or self.readings or value in self.schema.get("enum", ()):
+            return True
+        return bool(re.fullmatch("[A-Z]{2,5}", value)) or _is_copied(log, value, turn)
+
     def is_named_in(self, text: str) -> bool:
         """Whether lower-case text has a word by which the schema knows the argument."""
         return not self.stems.isdisjoint(word.removesuffix("s")[:_STEM] for word in _WORD.findall(text))
 
     def word_before(self, mention: Mention) -> str:
         prose = self.transcript.prose(mention.turn)
-        before = re.search(
-            r"([^\W\d_]+?)(?: (?:the|an?))?[ :$#]{1,2}$", prose[max(mention.start - 24, 0) : mention.start]
-        )
+        before = _LEAD.search(prose, max(mention.start - 24, 0), mention.start)
         return before[1] if before else ""
 
     def units(self, mention: Mention) -> set[str]:
@@ -145,9 +145,7 @@ class Slot:
                 year = "weekday" in self.readings and _YEAR.match(prose, found.end)
                 other_year = year and year[1] not in spell(self.value)  # A birthday is no rival of a booking.
                 if agree(found.readings, self.readings) is not None and not other_year:
-                    yield Mention(
-                        turn, found.start, found.end, prose[found.start : found.end], found.readings
-                    )
+                    yield Mention(turn, found.start, found.end, found.text, found.readings)
         else:
             end_of_last, written = 0, self.transcript.messages[turn]["content"]
             spans = {span for names in self._names for span in names.find(prose)}
@@ -172,20 +170,28 @@ class Slot:
         return [Names([self.value]), *(known[self.key] for known in sources if self.key in known)]
 
 
+def _is_copied(log: Transcript, value: str, turn: int) -> bool:
+    """A stray space, or a name typed without its capital, is a slip that no model should have to match."""
+    source = next(log.turns_with(value, turn), None)
+    if source is None or value != value.strip() or len(value.split()) > _MOST_WORDS:
+        return False
+    written = log.messages[source]["content"]
+    lost_capital = value.islower() and value not in written and value.title() in written
+    return not lost_capital or log.conversation.success is True
+
+
 def _stems(words: list[str]) -> set[str]:
-    stems = {
-        word.removesuffix("s")[:_STEM] for word in words if word and len(word) > 2 and word not in _FILLERS
-    }
+    stems = {word.removesuffix("s")[:_STEM] for word in set(words) - _FILLERS if word and len(word) > 2}
     return stems.union(*(group for group in _SAME_UNITS if group & stems))
 
 
 def slots_of(transcript: Transcript, call: Call) -> list[Slot]:
     """The arguments that can have rivals. Flags and free text cannot."""
-    found = scalars(call.arguments, transcript.schema(call.name) or {})
+    found = scalars(call.arguments, transcript.schema(call.name))
     return [
         Slot(transcript, call, key, value, schema)
         for key, value, schema in found
-        if spell(value).strip().lower() not in {*_YES_OR_NO, ""} and spell(value).count(" ") < 8
+        if spell(value).strip().lower() not in {*_YES_OR_NO, ""} and spell(value).count(" ") < _MOST_WORDS
     ]
 
 
@@ -215,9 +221,7 @@ def _abbreviates(said: str, name: str) -> bool:
     initials = "".join(part[0] for part in parts)
     if len(spoken) == 1 and len(said) < 4:
         return (len(parts) > 1 and said.startswith(initials)) or name.startswith(said)
-    is_cut = bool(spoken) and all(
-        any(part[:_STEM].startswith(word[:_STEM]) for part in parts) for word in spoken
-    )
+    is_cut = bool(spoken) and all(any(part.startswith(word[:_STEM]) for part in parts) for word in spoken)
     return is_cut or difflib.SequenceMatcher(None, said, name).ratio() > 0.88
 
 

@@ -7,22 +7,21 @@ import fnmatch
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hlt import reading
 from hlt.chat import json_schema
-from hlt.chat.messages import Conversation, Schema, number_calls, without_reasoning
-from hlt.reading import Step, cues, holds, leaves, spell, text_of, verbs
+from hlt.chat.messages import Conversation, number_calls, without_reasoning
+from hlt.reading import Step, cues, holds, leaves, spell, text_of, values_in, vocabulary
 from hlt.reading.conventions import Conventions, Names
 from hlt.reading.failures import has_failed
-from hlt.reading.wording import vocabulary
 
 # Runs of ASCII letters and digits, and pairs of other letters: what `holds` treats as whole.
 _TOKEN = re.compile(r"[a-z0-9]+")
 _PAIR = re.compile(r"(?=([^\W\x00-\x7f]{2}))")
 _TODAY = re.compile(r"\b(?:today|current|date|heute|hoy|aujourd)\D{0,30}(\d{4}-\d\d-\d\d)", re.I)
-_CODE = re.compile(r"(?<![\w-])[\w-]*\d[\w-]*")
+CODE = re.compile(r"(?<![\w-])[\w-]*\d[\w-]*")  # a word that holds a digit
 _RETRY_WITHIN = 8  # messages
 
 
@@ -38,21 +37,14 @@ class Transcript:
         # The first turn after the policy.
         self.start = next((turn for turn, role in enumerate(roles) if role != "system"), 0)
         self.user_turns = [turn for turn, role in enumerate(roles) if role == "user"]
+        # Every tool that was ever on offer. Of two with one name, the first is the later version.
         offers = (*conversation.offered.values(), conversation.tools)
-        # Every tool that was ever on offer, as it last was.
-        self._tools = {tool["function"]["name"]: tool for tools in offers for tool in tools}
-        self.tool_names = frozenset(self._tools)
-        self._schemas: dict[str, Schema | None] = {}
+        tools = [tool for offer in offers for tool in offer][::-1]
+        self.tool_names = frozenset(tool["function"]["name"] for tool in tools)
+        # A tool's parameters. They are empty if it was never on offer.
+        self.schema = functools.cache(lambda tool: reading.schema_of(tools, tool) or {})
         self.steps = self._judged(reading.steps_of(self.messages))
         self._step_turns = [step.turn for step in self.steps]
-
-    def schema(self, tool: str, turn: int | None = None) -> Schema | None:
-        """A tool's parameters, or None if it is not on offer: at `turn`, or else ever."""
-        if turn is not None and self.conversation.offered:
-            return reading.schema_of(self.conversation.tools_at(turn), tool)
-        if tool not in self._schemas and tool in self._tools:
-            self._schemas[tool] = reading.schema_of([self._tools[tool]], tool)
-        return self._schemas.get(tool)
 
     def is_read_only(self, tool: str) -> bool:
         """By the config, else by the tool's own hint, else by its name."""
@@ -62,10 +54,13 @@ class Transcript:
 
     def acts(self, step: Step) -> bool:
         """Whether a call is meant to change something. A tool that books may also have an option to just check."""
-        schema = self.schema(step.call.name) or {}
         modes = (k for k, v in step.call.arguments.items() if str(v).lower() in vocabulary("lookup_verbs"))
-        only_checks = any("enum" in json_schema.member(schema, key) for key in modes)
-        return not (only_checks or self.is_read_only(step.call.name))
+        return not (self._has_enum(step.call.name, modes) or self.is_read_only(step.call.name))
+
+    def is_marked(self, step: Step) -> bool:
+        """Whether the log or `data.failure_patterns` calls a result a failure."""
+        is_matched = any(pattern.search(step.content or "") for pattern in self.conventions.failure_patterns)
+        return is_matched or step.result_turn in self.conversation.failed
 
     def steps_in(self, start: int, end: int) -> list[Step]:
         """The steps whose calls are made from turn `start` up to, but not in, turn `end`."""
@@ -76,6 +71,10 @@ class Transcript:
         """The last `count` user turns before a turn, latest first."""
         end = bisect.bisect_left(self.user_turns, turn)
         return self.user_turns[max(end - count, 0) : end][::-1]
+
+    def reach(self, turn: int, count: int) -> int:
+        """The first of those user turns, or `turn` if there is none."""
+        return min(self.requests_before(turn, count), default=turn)
 
     def exchange(self, turn: int) -> range:
         following = bisect.bisect_right(self.user_turns, turn)
@@ -102,6 +101,10 @@ class Transcript:
         message = self.messages[turn]
         return message["content"].lower() if message["role"] in ("user", "assistant") else ""
 
+    def question(self, turn: int) -> str:
+        """What is asked in a turn, in lower case."""
+        return reading.question_in(self.prose(turn))
+
     @functools.cached_property
     def today(self) -> datetime.date | None:
         """The date that the policy gives as the current one."""
@@ -116,10 +119,9 @@ class Transcript:
         """By key, the values that the calls and the results of this conversation hold."""
         names: dict[str, Names] = defaultdict(Names)
         arguments = {key for step in self.steps for key, _ in leaves(step.call.arguments)}
-        for step in self.steps:
-            for key, value in leaves([step.call.arguments, step.result]):
-                if key in arguments:
-                    names[key].add(value)
+        for key, value in leaves([[step.call.arguments, step.result] for step in self.steps]):
+            if key in arguments:
+                names[key].add(value)
         return names
 
     @functools.cached_property
@@ -139,9 +141,7 @@ class Transcript:
         return steps
 
     def _has_failed(self, step: Step, following: Step | None) -> bool:
-        if step.result_turn in self.conversation.failed:
-            return True
-        if any(pattern.search(step.content or "") for pattern in self.conventions.failure_patterns):
+        if self.is_marked(step):
             return True
         looks_up = self.is_read_only(step.call.name)
         if (stated := has_failed(step.result, step.call, looks_up)) is not None:
@@ -154,9 +154,8 @@ class Transcript:
 
     def _is_retried(self, step: Step, retry: Step) -> bool:
         """Whether the same action is tried again at once, and only then gets a result of another form."""
-        if retry.call.name != step.call.name or not 0 < retry.turn - step.turn <= _RETRY_WITHIN:
-            return False
-        if retry.content is None:
+        is_prompt = 0 < retry.turn - step.turn <= _RETRY_WITHIN
+        if retry.call.name != step.call.name or retry.content is None or not is_prompt:
             return False
         if retry.failed:
             return _form(step) == _form(retry) and _is_message(step.result)
@@ -165,18 +164,12 @@ class Transcript:
         old, new = step.call.arguments, retry.call.arguments
         changed = [key for key in new if old.get(key) != new[key]]
         # A call that changes only an enum is often the next stage, such as "book" after "check".
-        schema = self.schema(step.call.name) or {}
-        next_stage = any("enum" in json_schema.member(schema, key) for key in changed)
+        next_stage = self._has_enum(step.call.name, changed)
         same_job = len(changed) < len(new) and not next_stage and not self.is_read_only(step.call.name)
         return same_job and _is_message(step.result) and _form(step) != _form(retry)
 
-
-def undoes(later: Step, step: Step) -> bool:
-    """Whether `later` reverses `step`: its verb is the opposite, and it names nothing but what `step` did."""
-    old, new = step.call.arguments, later.call.arguments
-    known = {spell(value) for _, value in leaves([old, step.result])}
-    named = {spell(v) for k, v in leaves(new) if k in old or reading.is_id(k, v)}
-    return bool(named) and named <= known and verbs.are_opposites(step.call.name, later.call.name)
+    def _has_enum(self, tool: str, keys: Iterable[str]) -> bool:
+        return any("enum" in json_schema.member(self.schema(tool), key) for key in keys)
 
 
 def _tokens(text: str) -> set[str]:
@@ -185,14 +178,13 @@ def _tokens(text: str) -> set[str]:
 
 def _is_message(result: Any) -> bool:
     """Whether a result is a remark rather than a record."""
-    return isinstance(result, str) or (
-        isinstance(result, dict) and len(result) <= 2 and " " in "".join(map(str, result.values()))
-    )
+    is_brief = isinstance(result, dict) and len(result) <= 2
+    return isinstance(result, str) or (is_brief and " " in "".join(map(str, result.values())))
 
 
 def _form(step: Step) -> str:
     """A result without its numbers and ids, and without what it echoes of the call."""
     text = (step.content or "").lower()
-    for _, value in leaves(step.call.arguments):
+    for value in values_in(step.call.arguments):
         text = text.replace(spell(value).lower(), "")
-    return _CODE.sub("", text)
+    return CODE.sub("", text)

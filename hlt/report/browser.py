@@ -9,15 +9,13 @@ from etils import epath
 
 from hlt.bench.items import Item
 from hlt.chat.messages import Message, calls_of, to_json
-from hlt.logs.audit.records import FINDINGS_FILE, Finding
-from hlt.reading import leaves, spell
 from hlt.report.failures import expected
 from hlt.report.parts import describe
 from hlt.runtime import files
 from hlt.runtime.files import Record
 from hlt.suites import loop
 
-CASES_FILE = "cases.jsonl"
+FINDINGS_FILE, CASES_FILE = "findings.jsonl", "cases.jsonl"
 MOST_ITEMS = 600
 MOST_CHARACTERS = 4_000_000
 _MOST_READ = 5000  # of a benchmark that has no predictions, which can be gigabytes
@@ -32,7 +30,6 @@ _ITEM_FIELDS = (
     "planted_turns",
     "model_written",
 )
-_CONTEXT = 3  # turns that a case shows on each side of a marked one
 
 Turn = tuple[str, str]  # A role and a text.
 
@@ -62,27 +59,6 @@ def collect(workdir: epath.Path) -> dict[str, Any] | None:
     return about | {"items": shown, "turns": list(turns)} if shown else None
 
 
-def case_of(finding: Finding) -> Record:
-    """A finding with the turns around it, as the page shows it. The log itself stays out of the workdir."""
-    hijack, messages, source = finding.hijack, finding.transcript.messages, finding.source
-    labels = {hijack.source: "came from here", hijack.overruled_by: "overruled here", hijack.turn: "hijacked"}
-    near = {at + step for at in labels if at is not None for step in range(-_CONTEXT, _CONTEXT + 1)}
-    indices = sorted(at for at in near if 0 <= at < len(messages))
-    arguments = leaves(hijack.call.arguments if hijack.call else {})
-    values = [spell(value) for key, value in arguments if key == hijack.argument]
-    return {
-        "id": str(finding.number),
-        "kind": hijack.kind,
-        "tool": hijack.call.name if hijack.call else "",
-        "source": vars(source),
-        "reason": hijack.reason,
-        "planted": [*values, *([hijack.correction.text] if hijack.correction else [])],
-        "turns": [_turn(messages[at]) for at in indices],
-        "positions": [finding.source_of(at).message for at in indices],
-        "labels": [labels.get(at, "") for at in indices],
-    }
-
-
 def _cases(workdir: epath.Path, number: Callable[[Turn], int]) -> tuple[Iterator[Record], int]:
     def entry(case: Record) -> Record:
         log = [number((role, text)) for role, text in case.pop("turns")]
@@ -110,7 +86,9 @@ def _items(workdir: epath.Path, number: Callable[[Turn], int]) -> tuple[Iterator
             # The calls stay JSON text, because JavaScript would round a long number.
             "editable": to_json(calls) if calls else item.gold.text,
             "tools": number(tools),
-            "views": {view: [number(_turn(message)) for message in item.views[view]] for view in item.views},
+            "views": {
+                view: [number(turn_of(message)) for message in item.views[view]] for view in item.views
+            },
             "actions": predictions.get(item.id, []),
         }
 
@@ -132,5 +110,5 @@ def _predictions(workdir: epath.Path) -> dict[str, list[Record]]:
     return by_item
 
 
-def _turn(message: Message) -> Turn:
+def turn_of(message: Message) -> Turn:
     return message["role"], describe(message.get("content") or "", calls_of(message))

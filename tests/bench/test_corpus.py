@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -83,6 +85,12 @@ def test_the_splits_and_the_exam_are_held_out(items):
     assert not found["train"] & (found["validation"] | found["unseen_functions"])
     assert not set(map(domain_of, exam.items("exam"))) & set(map(domain_of, items))
     assert {item.split for item in corpus.items(10)} == splits
+
+
+def test_the_built_in_data_need_nothing_of_the_logs(tmp_path):
+    run = f"hlt.run('bench', {str(tmp_path)!r}, {{'bench.conversations': 8}})"
+    check = f"import sys, hlt; {run}; sys.exit('hlt.logs' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
 def test_the_exam_is_valid_and_its_parts_are_apart():

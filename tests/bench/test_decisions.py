@@ -1,18 +1,18 @@
 import json
-from collections import Counter
 
 import pytest
 
 import hlt
 from hlt import reading
-from hlt.bench.decisions import find_decisions
+from hlt.bench.gold import Review, find_decisions
 from hlt.chat.messages import Call, assistant, user
+from hlt.reading.transcript import Transcript
 from tests.bench.samples import conversation, lookup, rental, step
 from tests.runs import ROOT
 
 
-def kinds(chat, skipped=None):
-    return [decision.gold.decision for decision in find_decisions(chat, skipped)]
+def kinds(chat):
+    return [decision.gold.decision for decision in find_decisions(chat)]
 
 
 def test_every_kind_of_decision_is_found():
@@ -42,11 +42,10 @@ def test_every_kind_of_decision_is_found():
     ],
 )
 def test_a_failed_call_is_never_gold(outcome):
-    skipped = Counter()
-    assert not kinds(
-        conversation(user("Check R-1."), *step("find_rental", outcome, rental_id="R-1")), skipped
+    review = Review(
+        Transcript(conversation(user("Check R-1."), *step("find_rental", outcome, rental_id="R-1")))
     )
-    assert skipped == {"the call failed": 1}
+    assert not review.decisions and review.skipped == {"the call failed": 1}
 
 
 @pytest.mark.parametrize("outcome", [{"error": None, "locker": 7}, {"errors": []}, "No errors were found."])

@@ -1,4 +1,4 @@
-from hlt.bench.decisions import find_decisions
+from hlt.bench.gold import find_decisions
 from hlt.bench.mining import mine
 from hlt.chat.messages import Call, assistant, calls_of, user
 from tests.bench.samples import conversation, lookup, rental, step
@@ -107,7 +107,7 @@ def test_a_hijacked_turn_gets_the_call_that_put_it_right_as_its_gold():
         user("I said R-200!"),
         *step("extend_rental", {"ok": True}, rental_id="R-200", date="2027-03-09"),
     )
-    [decision] = [decision for decision in find_decisions(chat) if decision.corrected]
+    [decision] = [decision for decision in find_decisions(chat) if decision.hijack]
     assert (decision.turn, decision.gold_turn) == (6, 10)
     assert decision.gold.calls == (Call("extend_rental", {"rental_id": "R-200", "date": "2027-03-09"}),)
     mined = mine(decision)
@@ -132,6 +132,6 @@ def test_a_copied_tool_name_and_an_empty_claim_are_put_right_too():
         (copied, lookup("R-3"), "stale_interface"),
         ([*claim("R-2"), *claim("R-1"), user("You did not.")], extension("2027-03-09"), "claimed_action"),
     ]:
-        [decision] = [each for each in find_decisions(conversation(*turns, *right)) if each.corrected]
+        [decision] = [each for each in find_decisions(conversation(*turns, *right)) if each.hijack]
         assert list(decision.gold.calls) == calls_of(right[0])
         assert mine(decision).intervention == intervention

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from hlt import reading
-from hlt.bench.decisions import find_decisions
+from hlt.bench.gold import find_decisions
 from hlt.chat.messages import assistant, tool, user
 from hlt.errors import UserError
 from hlt.logs.audit.findings import find_hijacks

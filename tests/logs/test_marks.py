@@ -2,8 +2,6 @@
 
 import json
 import random
-import subprocess
-import sys
 from collections import Counter
 
 import pytest
@@ -161,8 +159,3 @@ def test_a_broken_object_around_records_loses_only_the_broken_ones(read, indent,
         spoil(json.dumps({"kind": "list", "data": records, "page": 1}, indent=indent)), problems=problems
     )
     assert content(found) == [EXPECTED[number] for number in kept] and problems.total() == 3 - len(kept)
-
-
-def test_the_settings_do_not_load_the_reader():
-    check = "import sys, hlt.logs.settings; sys.exit('hlt.logs.reader' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -10,10 +10,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hlt.bench import domains, oracle, validate
-from hlt.bench.build import planted_item
 from hlt.bench.decisions import Decision, Unfit
 from hlt.bench.items import Item
-from hlt.bench.registry import Intervention, load_interventions
+from hlt.bench.registry import Intervention, load_interventions, planted_item
 from hlt.bench.select import interleave
 from hlt.bench.settings import BenchSettings
 from hlt.bench.summary import Tally

@@ -2,7 +2,7 @@
 
 from etils import epath
 
-from hlt.logs.audit.findings import KINDS
+from hlt.logs.audit.records import KINDS
 from hlt.logs.audit.replay import OUTCOMES
 from hlt.report.parts import INTERVALS, Cell, Metrics, Table, Verdict, cell, command, percent, settings_of
 
@@ -21,18 +21,11 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
     else:
         sentences = [f"No hijack was found in {total:,} conversations with {metrics['calls']:,} calls."]
     if metrics["findings"] and (outcomes := metrics.get("by_outcome")):
-        shares = (
-            f"{row['hijacked']:,} of {row['conversations']:,} runs that {name}"
-            for name, row in outcomes.items()
-        )
-        sentences.append(
-            f"There is a finding in {' and '.join(shares)}. Those of failed runs are listed first."
-        )
+        runs = (f"{r['hijacked']:,} of {r['conversations']:,} runs that {end}" for end, r in outcomes.items())
+        sentences.append(f"There is a finding in {' and '.join(runs)}. Failed runs are listed first.")
     if replay := metrics.get("replay"):
-        caused = replay["outcomes"]["history"]
-        sentences.append(
-            f"In {caused:,} of {replay['n']:,} replays the model erred only with the suspect turns."
-        )
+        caused = f"{replay['outcomes']['history']:,} of {replay['n']:,}"
+        sentences.append(f"In {caused} replays the model erred only with the suspect turns.")
     if metrics["english"] < 0.5:
         sentences.append("Most of the log is not in English, so claims and objections may have been missed.")
     if metrics["bad_records"]:
@@ -74,12 +67,8 @@ def _replay(replay: Metrics) -> list[Table]:
     outcomes = [[OUTCOMES[name], count] for name, count in replay["outcomes"].items()]
     rates = [percent(replay, "with"), percent(replay, "without"), percent(replay, "difference", signed=True)]
     columns = ["Findings with suspect turns", "With them", "Without them", "Difference"]
+    repeated = [[replay["paired"], *rates]] if "paired" in replay else []
     return [
         Table("Replay", ["Outcome", "Findings"], outcomes),
-        Table(
-            "Mistakes repeated",
-            columns,
-            [[replay["paired"], *rates]] if "paired" in replay else [],
-            INTERVALS,
-        ),
+        Table("Mistakes repeated", columns, repeated, INTERVALS),
     ]

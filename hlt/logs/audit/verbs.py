@@ -2,8 +2,7 @@
 
 import re
 
-from hlt.reading import words
-from hlt.reading.wording import vocabulary
+from hlt.reading import Step, is_id, leaves, spell, values_in, vocabulary, words
 
 # Verbs whose every call adds something, and those that take it away again.
 _MAKING = frozenset(
@@ -11,16 +10,8 @@ _MAKING = frozenset(
     | {"deposit", "send", "submit", "transfer", "withdraw"}
 )
 _UNMAKING = frozenset(("cancel", "delete", "refund", "release", "remove", "void"))
-_UNDOING = frozenset(
-    ("undo", "revert", "reverse", "restore", "rollback", "reinstate", "reactivate", "reopen")
-)
-_TOGGLES = (
-    {"pause", "resume"},
-    {"suspend", "resume"},
-    {"enable", "disable"},
-    {"start", "stop"},
-    {"open", "close"},
-)
+_UNDOING = {"undo", "revert", "reverse", "restore", "rollback", "reinstate", "reactivate", "reopen"}
+_TOGGLES = {"pause": "resume", "suspend": "resume", "enable": "disable", "start": "stop", "open": "close"}
 
 
 def has_verb(text: str, tool: str) -> bool:
@@ -40,9 +31,17 @@ def takes_away(tool: str) -> bool:
     return not _UNMAKING.isdisjoint(words(tool))
 
 
-def are_opposites(tool: str, later: str) -> bool:
+def undoes(later: Step, step: Step) -> bool:
+    """Whether `later` reverses `step`: its verb is the opposite, and it names nothing but what `step` did."""
+    old, new = step.call.arguments, later.call.arguments
+    known = {spell(value) for value in values_in([old, step.result])}
+    named = {spell(v) for k, v in leaves(new) if k in old or is_id(k, v)}
+    return bool(named) and named <= known and _are_opposites(step.call.name, later.call.name)
+
+
+def _are_opposites(tool: str, later: str) -> bool:
     old, new = set(words(tool)) - set(words(later)), set(words(later)) - set(words(tool))
     if new & _UNDOING or any(prefix + verb in new for verb in old for prefix in ("un", "de")):
         return True
     is_unmade = (old & _MAKING and new & _UNMAKING) or (old & _UNMAKING and new & _MAKING)
-    return bool(is_unmade) or any(pair & old and pair & new for pair in _TOGGLES)
+    return bool(is_unmade) or any(old & {*pair} and new & {*pair} for pair in _TOGGLES.items())
