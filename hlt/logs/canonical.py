@@ -53,9 +53,8 @@ def _is_padding(arguments: Arguments, key: str, schema: Schema) -> bool:
     """Arrow writes null for an argument that was left out. Such a null is one that the schema has no use for."""
     if arguments[key] is not None or key in schema.get("required", ()):
         return False
-    return not (
-        json_schema.declares(schema, key) and json_schema.allows_null(json_schema.member(schema, key))
-    )
+    is_declared = json_schema.declares(schema, key)
+    return not (is_declared and json_schema.allows_null(json_schema.member(schema, key)))
 
 
 def _schema(schema: Any) -> Any:
@@ -66,9 +65,8 @@ def _schema(schema: Any) -> Any:
     if "items" in schema:
         ordered["items"] = _schema(schema["items"])
     if members := schema.get("properties"):
-        ordered["properties"] = {
-            k: _schema(members[k]) for k in _ordered(members, schema.get("required", ()))
-        }
+        names = _ordered(members, schema.get("required", ()))
+        ordered["properties"] = {name: _schema(members[name]) for name in names}
     return ordered
 
 

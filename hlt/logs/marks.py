@@ -3,23 +3,13 @@
 import re
 from typing import Any
 
-from hlt.logs.layouts import Json
+from hlt.logs.layouts import Json, fields_of
 
 _VERDICT_KEY = re.compile(
     r"(?:is|task|final|total)?_?(?:success(?:ful)?|succeeded|passed|(?:re)?solved|correct|reward|outcome)",
     re.I,
 )
-_HOLDS_VERDICT = (
-    "metadata",
-    "meta",
-    "info",
-    "extra",
-    "reward_info",
-    "eval",
-    "evaluation",
-    "metrics",
-    "scores",
-)
+_NOTES = re.compile("meta(?:data)?|requestMetadata|(?:reward_)?info|extra|eval(?:uation)?|metrics|scores")
 _GOOD = ("true", "success", "succeeded", "pass", "passed", "resolved")
 _BAD = ("false", "error", "failure", "failed", "fail", "unresolved")
 _WEIGHT_KEY = re.compile(r"weight|(?:step_)?loss(?:_?(?:weight|scale|mask))?|train(?:ing|able)?", re.I)
@@ -27,12 +17,8 @@ _WEIGHT_KEY = re.compile(r"weight|(?:step_)?loss(?:_?(?:weight|scale|mask))?|tra
 
 def success_of(record: Json) -> bool | None:
     """A run with several verdicts has succeeded if all say so."""
-    verdicts = {
-        _verdict(value)
-        for fields in (record, *map(record.get, _HOLDS_VERDICT))
-        for key, value in (fields.items() if isinstance(fields, dict) else ())
-        if _VERDICT_KEY.fullmatch(key)
-    }
+    fields = fields_of(record, filter(_NOTES.fullmatch, record))
+    verdicts = {_verdict(value) for key, value in fields if _VERDICT_KEY.fullmatch(key)}
     return False if False in verdicts else True in verdicts or None
 
 

@@ -5,40 +5,43 @@ lack. The runs wait on a shelf until the log ends, and memory holds only their d
 """
 
 import dataclasses
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 
 from hlt.logs.records import Place
-from hlt.logs.runs import FailedCall, Run
+from hlt.logs.runs import Run
 from hlt.logs.shelf import Shelf
 from hlt.logs.tools import Toolset, joined
 
+TracedCall = tuple[str, str]  # The ids of a trace and of a call in it.
 
-def merge_requests(entries: Iterable[Run | FailedCall], shelf: Shelf) -> list[int]:
-    """Shelves the conversations, and returns their keys in the order in which they begin."""
+
+def merge_requests(runs: Iterable[Run], failed_calls: set[TracedCall], shelf: Shelf) -> list[int]:
+    """Shelves the conversations, and returns their keys in the order in which they begin.
+
+    `failed_calls` is read once the runs have ended, because a tracer keeps its failures apart from them.
+    """
     finished: list[int] = []
     requests: dict[tuple[int, str | int], int] = {}  # The keys, by digest and by what tells copies apart.
     continued: set[int] = set()
     transcripts: set[int] = set()  # Such a record stands for the last request, whose reply it holds too.
     notes = _Notes()
-    for key, entry in enumerate(entries):
-        if isinstance(entry, FailedCall):
-            notes.failed_calls.add(entry)
-            continue
-        digests = _digests(entry)
-        shelf[key] = entry
-        notes.take(entry, digests)
-        continued.update(digest for digest in digests if digest != digests[-1] or not entry.is_request)
-        if not (entry.has_reply or entry.fault):
+    for key, run in enumerate(runs):
+        digests = _digests(run)
+        shelf[key] = run
+        notes.take(run, digests)
+        continued.update(digest for digest in digests if digest != digests[-1] or not run.is_request)
+        if not (run.has_reply or run.fault):
             transcripts.add(digests[-1])
-        if entry.is_request:
+        if run.is_request:
             # A session may show a request twice, and a malformed turn cuts all later ones to the same length.
-            copy = digests[-1], "" if entry.fault else _session(entry) or key
-            if requests.setdefault(copy, key) != key and _fullness(entry) > _fullness(shelf[requests[copy]]):
+            copy = digests[-1], "" if run.fault else _session(run) or key
+            if requests.setdefault(copy, key) != key and _fullness(run) > _fullness(shelf[requests[copy]]):
                 requests[copy] = key
         else:
             finished.append(key)
-    notes.failed.update(*(notes.results[call] for call in notes.failed_calls))
+    notes.failed.update(*(notes.results[call] for call in failed_calls))
     begins = {}
     for key in finished + [key for (digest, _), key in requests.items() if digest not in continued]:
         run = shelf[key]
@@ -53,8 +56,7 @@ class _Notes:
     """What a request may say that a longer record does not. A turn is known by its digest."""
 
     def __init__(self) -> None:
-        self.failed_calls: set[FailedCall] = set()
-        self.results: dict[FailedCall, set[int]] = defaultdict(set)  # Where each traced call's result stands.
+        self.results: dict[TracedCall, set[int]] = defaultdict(set)  # Where each traced call's result stands.
         self.failed: set[int] = set()
         self._masked: set[int] = set()
         self._places: dict[int, Place] = {}
@@ -63,7 +65,7 @@ class _Notes:
     def take(self, run: Run, digests: list[int]) -> None:
         for digest, turn in zip(digests, run.turns, strict=True):
             if run.trace and turn.message["role"] == "tool":
-                self.results[FailedCall(run.trace, turn.message["tool_call_id"])].add(digest)
+                self.results[run.trace, turn.message["tool_call_id"]].add(digest)
             if run.is_request and (turn.failed or turn.masked):
                 (self.failed if turn.failed else self._masked).add(digest)
         if run.is_request:
@@ -80,10 +82,8 @@ class _Notes:
             offered = turn.offered
             if turn.message["role"] == "assistant" and not offered:
                 # A request ends with its reply or, where that was not logged, just before it.
-                ends = [
-                    (end, session) for end in (digest, digests[at - 1]) for session in (_session(run), "")
-                ]
-                offered = next(filter(None, map(self._tools.get, ends if at else ends[:2])), None)
+                ends = itertools.product(digests[max(at - 1, 0) : at + 1][::-1], (_session(run), ""))
+                offered = next(filter(None, map(self._tools.get, ends)), None)
             if offered or digest in self.failed or digest in self._masked:
                 failed, masked = turn.failed or digest in self.failed, turn.masked or digest in self._masked
                 turns[at] = dataclasses.replace(turn, failed=failed, masked=masked, offered=offered)

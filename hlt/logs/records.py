@@ -20,13 +20,15 @@ from typing import Any
 from etils import epath
 
 from hlt.logs.files import head, open_bytes
-from hlt.logs.layouts import HOLDS_TURNS, Json, defined, find, is_turn
+from hlt.logs.layouts import HOLDS_TURNS, Json, find, is_turn
 
 MOST_CHARACTERS = 16_000_000
 MOST_LEVELS = 64
 TOO_DEEP = f"it is nested more than {MOST_LEVELS} levels deep"
 
-_LISTED_UNDER = ("data", "records", "logs", "conversations")  # Layouts add their own.
+# Where one big object may list the records.
+_LISTS: tuple[str, ...] = ("data", "records", "logs", "conversations")
+_LISTS += ("samples", "runs", "traces", "observations", "simulations")
 _GAP = re.compile(r"[\s,]*")
 _KEY = re.compile(r'\s*[{,]\s*"([^"]*)"\s*:\s*')
 _ARRAY = re.compile(r'\[\s*(?=[{\[\]"]|null)')  # A line such as "[INFO] ..." is none.
@@ -62,16 +64,12 @@ def read_records(path: epath.Path) -> Iterator[Record]:
 
 
 def check_depth(value: Any) -> None:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(MOST_LEVELS):
-        level = [
-            inner
-            for outer in level
-            for inner in (outer.values() if type(outer) is dict else outer)
-            if type(inner) is dict or type(inner) is list
-        ]
-        if not level:
+    level = [value]
+    for _ in range(MOST_LEVELS + 1):
+        nests = [v.values() if type(v) is dict else v for v in level if type(v) in (dict, list)]
+        if not nests:
             return
+        level = list(itertools.chain.from_iterable(nests))
     raise ValueError(TOO_DEEP)
 
 
@@ -158,14 +156,10 @@ def _opened(text: str, at: int) -> tuple[Json, int] | None:
     fields: Json = {}
     with contextlib.suppress(ValueError, RecursionError):
         while (key := _KEY.match(text, at)) and not fields.keys() & HOLDS_TURNS:
-            if key[1] in _list_keys() and _lists_records(text, key.end()):
+            if key[1] in _LISTS and _lists_records(text, key.end()):
                 return fields, key.end()
             fields[key[1]], at = _DECODER.raw_decode(text, key.end())
     return None
-
-
-def _list_keys() -> list[str]:
-    return list(itertools.chain(_LISTED_UNDER, *defined("LISTED_UNDER")))
 
 
 def _lists_records(text: str, at: int) -> bool:
@@ -180,7 +174,7 @@ def _lists_records(text: str, at: int) -> bool:
 
 def _listed(where: str, value: Any) -> Iterable[Record]:
     """The records that an object lists. A record may have an array such as "logs" beside its own turns."""
-    for key in _list_keys():
+    for key in _LISTS:
         first = find(value, f"{key}.0")
         if isinstance(first, dict) and not is_turn(first) and not (value.keys() - {key}) & HOLDS_TURNS:
             return [_checked(f"{where}, record {n}", one, "", value) for n, one in enumerate(value[key], 1)]

@@ -3,21 +3,20 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from hlt.chat.messages import Call, Message, calls_of
-from hlt.chat.normalise import as_dict, decode, shown
-from hlt.logs.layouts import HIDDEN, Json, Log, ask, decoded, defined, find, is_turn, sessions_of
+from hlt.chat.normalise import decode, shown
+from hlt.logs.layouts import HIDDEN, Json, decoded, find, is_turn, sessions_of
 from hlt.logs.marks import success_of
 from hlt.logs.records import Place
 from hlt.logs.tools import Toolset, read_tools
-from hlt.logs.turns import FAULTS, Turn, cause_of, read_turns
+from hlt.logs.turns import Turn, read_turns
 
 _TURN_KEYS = ("messages", "conversations", "conversation", "traj", "input")
-_REQUEST_KEYS = ("request", "body", "request_body", "kwargs", "inputs", "input")
-_RESPONSE_KEYS = ("response", "response_body", "outputs", "output")
-_TOOL_KEYS = ("tools", "functions", "model_parameters.tools", "extra.invocation_params.tools")
+_REQUESTS = ("request", "body", "request_body", "kwargs", "inputs", "input", "inputBodyJson", "modelInput")
+_RESPONSES = ("response", "response_body", "outputs", "output.outputBodyJson", "modelOutput", "output")
+_TOOLS = ("tools", "functions", "toolConfig.tools", "model_parameters.tools", "extra.invocation_params.tools")
 _TRACE_KEYS = ("trace_id", "traceId", "traceID", "metadata.trace_id", "context.trace_id")
 _CALLS_KEY = re.compile(r"(?:tool|function)s?[_-]?(?:call|invocation|use|execution|request)s?", re.I)
 _END_MARK = re.compile(r"###(?:STOP|TRANSFER|OUT-OF-SCOPE)###")
@@ -48,61 +47,15 @@ class Run:
         return [call for turn in self.turns for call in calls_of(turn.message)]
 
 
-@dataclasses.dataclass(frozen=True)
-class FailedCall:
-    """A tracer's record that a tool failed, which it keeps apart from the conversation."""
-
-    trace: str
-    id: str
-
-
-@dataclasses.dataclass(frozen=True)
-class Piece:
-    """A record that holds only the next turns of its session."""
-
-    place: Place
-    record: Json
-
-
-def read_runs(
-    value: Any, place: Place, log: Log, report: Callable[[Place, str], None]
-) -> Iterator[Run | FailedCall | Piece]:
-    """All that one record holds. A batch of spans holds many runs, of which a broken one costs no other."""
-
-    def read(value: Any, layouts: Sequence[Callable[..., Any]]) -> Iterator[Run | FailedCall | Piece]:
-        try:
-            record = _unwrapped({"messages": value} if isinstance(value, list) else as_dict(value))
-            if record.get("piece_of"):
-                yield Piece(place, record)
-                return
-            for layout in layouts:
-                if (plainer := layout(record, log)) is not None:
-                    for inner in plainer:
-                        yield from read(inner, [other for other in layouts if other is not layout])
-                    return
-            failed_call = record.get("failed_call_id")
-            yield FailedCall(_trace(record), str(failed_call)) if failed_call else _run(record, place)
-        except FAULTS as error:
-            report(place, cause_of(error))
-
-    is_listed = isinstance(value, list) and all(map(is_turn, value))
-    if is_listed and len(set(map(_session, value)) - {""}) > 1:  # It is a table of many sessions' turns.
-        return (as_piece(turn, place, str(place)) for turn in value)
-    return read(value, defined("read_record"))
-
-
-def as_piece(turn: Json, place: Place, unnamed: str) -> Piece:
-    return Piece(place, {"piece_of": _session(turn) or unnamed, "messages": [turn]})
-
-
 def has_turns(record: Json) -> bool:
     return any(record.get(key) is not None for key in _TURN_KEYS)
 
 
 def history_of(record: Json) -> list[Any]:
     """The turns of a record, as logged and without the model's response."""
-    key = next((key for key in _TURN_KEYS if _may_hold_turns(key, record.get(key))), None)
-    if key is None:
+    # The Responses API has an id under `conversation`.
+    given = (key for key in _TURN_KEYS if key != "conversation" or isinstance(decoded(record.get(key)), list))
+    if not (key := next((key for key in given if record.get(key) is not None), "")):
         keys = ", ".join(map(shown, record)) or "none"
         raise ValueError(f"it has no 'messages', and is in no layout that can be read (keys: {keys:.80})")
     turns = as_turns(record[key], "user") if key == "input" else decode(record[key], repr(key))
@@ -113,7 +66,7 @@ def history_of(record: Json) -> list[Any]:
 
 def reply_of(record: Json) -> list[Any]:
     """The turns of the model's response, if that was logged too."""
-    response = decoded(find(record, *_RESPONSE_KEYS))
+    response = decoded(find(record, *_RESPONSES))
     if isinstance(response, list):
         items = [item if is_turn(item) or find(item, "type") else HIDDEN for item in response]
         return items if any(map(is_turn, response)) else []
@@ -122,8 +75,12 @@ def reply_of(record: Json) -> list[Any]:
         return reply_of({"response": output})
     if is_turn(message := find(response, "choices.0.message", "message")):
         return [message]
+    if message := find(response, "output.message", "generations.0.0.message", "generations.0.message"):
+        return [message]
+    if parts := find(response, "candidates.0.content.parts"):
+        return [{"role": "model", "parts": parts}]
     is_own = is_turn(response) and (response is not record or record.get("role") == "assistant")
-    return ask("read_reply", response) or ([response] if is_own else [])
+    return [response] if is_own else []
 
 
 def as_turns(value: Any, role: str) -> list[Any]:
@@ -133,25 +90,20 @@ def as_turns(value: Any, role: str) -> list[Any]:
     return [{"role": role, "content": value}] if is_words else turns
 
 
-def _may_hold_turns(key: str, value: Any) -> bool:
-    """The Responses API has an id under `conversation`."""
-    return value is not None and (key != "conversation" or isinstance(decoded(value), list))
-
-
-def _unwrapped(record: Json) -> Json:
+def unwrapped(record: Json) -> Json:
     """A proxy keeps the request under a key. Its fields are brought up beside the record's own."""
     if record.get("messages") or str(record.get("type")).isupper():  # Langfuse's layout unwraps its own.
         return record
-    for key in _REQUEST_KEYS:
+    for key in _REQUESTS:
         request = decoded(record.get(key))
         # A user's words under `input` may be JSON too.
         if isinstance(request, dict) and (key != "input" or request is record[key] or has_turns(request)):
             own = {name: value for name, value in record.items() if name != key and value is not None}
-            return _unwrapped(own | request)
+            return unwrapped(own | request)
     return record
 
 
-def _run(record: Json, place: Place) -> Run:
+def read_run(record: Json, place: Place) -> Run:
     state = find(record, "outputs.messages", "output.messages")  # An agent's output repeats its input.
     history, reply = (state, []) if isinstance(state, list) else (history_of(record), reply_of(record))
     if history and reply and _says_the_same(history[-1], reply[0]):
@@ -162,14 +114,14 @@ def _run(record: Json, place: Place) -> Run:
     if not (turns := _without_end_mark(turns)):
         raise ValueError("it holds no message")
     turns = _policy(record, turns[0]) + turns
-    logged = [find(record, key) for key in _TOOL_KEYS]
+    logged = [find(record, key) for key in _TOOLS]
     tools = read_tools(next(filter(None, logged), logged[0]))
     if not fault and not any("tool_calls" in turn.message for turn in turns):
         _refuse_lost_calls([*history, *(reply or [record])], turns)
     if record.get("weight") == 0:
         turns = [dataclasses.replace(turn, masked=turn.message["role"] == "assistant") for turn in turns]
     success = success_of(record)
-    is_open = record.get("model") or _trace(record) or turns[-1].message["role"] != "assistant"
+    is_open = record.get("model") or trace_of(record) or turns[-1].message["role"] != "assistant"
     return Run(
         place,
         turns,
@@ -177,7 +129,7 @@ def _run(record: Json, place: Place) -> Run:
         domain=str(record.get("task_domain") or ""),
         task="" if record.get("task_id") is None else str(record["task_id"]),
         success=success,
-        trace=_trace(record),
+        trace=trace_of(record),
         sessions=sessions_of(record),
         is_request=bool(reply or (is_open and success is None)),
         has_reply=bool(reply),
@@ -213,11 +165,11 @@ def _policy(record: Json, first: Turn) -> list[Turn]:
     return [turn for turn in turns if turn.message != first.message]
 
 
-def _trace(record: Json) -> str:
-    return str(find(record, *_TRACE_KEYS) or "") or _session(record)
+def trace_of(record: Json) -> str:
+    return str(find(record, *_TRACE_KEYS) or "") or session_of(record)
 
 
-def _session(record: Json) -> str:
+def session_of(record: Json) -> str:
     """A trace may be a whole session or one exchange of it, so it counts only where no session is named."""
     trace = find(record, *_TRACE_KEYS)
     return next(iter(sessions_of(record)), "" if trace is None else str(trace))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from hlt.logs.layouts import Json, find
 from hlt.logs.records import Place
-from hlt.logs.runs import Piece, Run
+from hlt.logs.runs import Run
 from hlt.logs.shelf import Shelf
 
 _MOST_PINNED = 2  # turns that a client keeps before its window, such as the first request or a summary
@@ -22,34 +22,27 @@ class Pieces:
 
     def __init__(self, shelf: Shelf) -> None:
         self._shelf, self._keys = shelf, itertools.count()
-        self._conversations: list[list[tuple[str, int]]] = []
-        self._open: dict[str, tuple[str, int]] = {}  # By session: its latest file and conversation.
+        self._conversations: list[list[int]] = []
+        self._open: dict[str, tuple[str, list[int]]] = {}  # By session: its latest file and conversation.
 
-    def add(self, piece: Piece) -> None:
-        session = str(piece.record["piece_of"])
-        file, number = self._open.get(session, ("", -1))
+    def add(self, piece: Json, place: Place) -> None:
+        session = str(piece["piece_of"])
+        file, keys = self._open.get(session, ("", []))
         # Files that were written apart may number their sessions alike.
-        if not file or (file != piece.place.file and find(piece.record, "messages.0.role") == "system"):
-            number = len(self._conversations)
-            self._conversations.append([])
-        self._open[session] = piece.place.file, number
-        self._conversations[number].append(key := ("piece", next(self._keys)))
-        self._shelf[key] = piece
+        if not file or (file != place.file and find(piece, "messages.0.role") == "system"):
+            self._conversations.append(keys := [])
+        self._open[session] = place.file, keys
+        keys.append(next(self._keys))
+        time = piece.get("time")  # Pieces without one stay in the order of the log.
+        self._shelf["piece", keys[-1]] = time if isinstance(time, int | float) else 0, keys[-1], piece, place
 
     def joined(self) -> Iterator[tuple[Json, Place]]:
         """Each conversation as one record."""
-        for keys in self._conversations:
-            pieces = sorted((self._shelf[key] for key in keys), key=_time)
-            record = {
-                key: value for piece in pieces for key, value in piece.record.items() if value is not None
-            }
-            turns = [turn for piece in pieces for turn in piece.record.get("messages") or ()]
-            yield record | {"messages": turns, "piece_of": None}, pieces[0].place
-
-
-def _time(piece: Piece) -> float:
-    """Pieces without one stay in the order of the log."""
-    return time if isinstance(time := piece.record.get("time"), int | float) else 0
+        for keys in list(self._conversations):
+            *_, pieces, places = zip(*sorted(self._shelf["piece", key] for key in keys), strict=True)
+            record = {key: value for piece in pieces for key, value in piece.items() if value is not None}
+            turns = [turn for piece in pieces for turn in piece.get("messages") or ()]
+            yield record | {"messages": turns, "piece_of": None}, places[0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,12 +77,10 @@ def session_groups(windows: list[Window]) -> dict[int, str]:
     for first, *others in links:
         for other in others:
             groups.merge(first, other)
-    names: dict[int, str] = {}
-    for group in groups.subsets():  # The first window names its group, so that no later log changes that.
-        names |= dict.fromkeys(
-            group, hashlib.sha256(ascii(windows[min(group)].turns).encode()).hexdigest()[:16]
-        )
-    return names
+    # The first window names its group, so that no later log changes that.
+    firsts = {min(group): group for group in groups.subsets()}
+    names = {first: hashlib.sha256(ascii(windows[first].turns).encode()).hexdigest()[:16] for first in firsts}
+    return {at: names[first] for first, group in firsts.items() for at in group}
 
 
 def _sharing(ids: list[tuple[str, ...]]) -> list[list[int]]:

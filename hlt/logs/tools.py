@@ -15,7 +15,8 @@ from hlt.chat.messages import Call, Schema, Tool, tool
 from hlt.chat.normalise import decode, normalise_tools
 from hlt.errors import UserError
 from hlt.logs.canonical import canonical_tool
-from hlt.logs.layouts import ask, find
+from hlt.logs.layouts import find
+from hlt.logs.providers import read_tool
 from hlt.logs.records import Place, check_depth, read_records
 
 _MOST_INFERRED = 64  # More tools than this are not one agent's.
@@ -81,9 +82,7 @@ class _Object(genson.schema.strategies.Object):
     def to_schema(self) -> Schema:
         schema = super().to_schema()
         # Arrow gives each call the arguments of all the others, as nulls.
-        used = {
-            key: inner for key, inner in schema.get("properties", {}).items() if inner != {"type": "null"}
-        }
+        used = {key: each for key, each in schema.get("properties", {}).items() if each != {"type": "null"}}
         return schema | {"properties": used, "required": [k for k in schema.get("required", ()) if k in used]}
 
 
@@ -145,15 +144,9 @@ def _parse(text: str) -> Toolset:
     check_depth(logged)
     if not isinstance(logged, list):
         return Toolset(normalise_tools(logged))
-    entries: list[Any] = []
-    for entry in logged:
-        entry = _without_nulls(decode(entry, "a tool's schema"))
-        known = ask("read_tool", entry)
-        entries += [entry] if known is None else known
+    entries = [each for one in logged for each in read_tool(_without_nulls(decode(one, "a tool's schema")))]
     tools = [canonical_tool(entry) for entry in normalise_tools(entries)]
-    hints = [
-        find(entry, "annotations.readOnlyHint", "function.annotations.readOnlyHint") for entry in entries
-    ]
+    hints = (find(e, "annotations.readOnlyHint", "function.annotations.readOnlyHint") for e in entries)
     names = [entry["function"]["name"] for entry in tools]
     read_only = {name: hint for name, hint in zip(names, hints, strict=True) if isinstance(hint, bool)}
     return Toolset(_distinct(tools), read_only)
@@ -172,9 +165,7 @@ def _without_nulls(node: Any, keys_are_names: bool = False) -> Any:
         for key, inner in node.items()
         if inner is not None
     }
-    is_null = (
-        "default" in node and "default" not in kept and json_schema.allows_null(json_schema.resolve(kept))
-    )
+    is_null = node.get("default", "") is None and json_schema.allows_null(json_schema.resolve(kept))
     return kept | {"default": None} if is_null else kept
 
 

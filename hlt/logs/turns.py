@@ -9,8 +9,9 @@ from typing import Any
 
 from hlt.chat.messages import Message, calls_of
 from hlt.chat.normalise import BadMessage, as_dict, decode, normalise_indexed, shown, text_in
-from hlt.logs.layouts import HIDDEN, CallPart, Json, Part, ResultPart, Thought, ask, decoded, find
+from hlt.logs.layouts import HIDDEN, Json, ask, decoded, find
 from hlt.logs.marks import has_failed, is_masked
+from hlt.logs.providers import CallPart, ResultPart, Thought, read_part
 from hlt.logs.records import MOST_LEVELS, TOO_DEEP, check_depth
 from hlt.logs.tools import Toolset, read_tools
 
@@ -46,11 +47,8 @@ def read_turns(logged: list[Any]) -> tuple[list[Turn], str]:
         try:
             plain = ask("read_turn", as_dict(turn))
             steps = plain if isinstance(plain, list) else [plain or turn]
-            marks = {
-                "at": position,
-                "masked": is_masked(turn),
-                "offered": read_tools(turn.get("offered_tools")),
-            }
+            offered = read_tools(turn.get("offered_tools"))
+            marks = {"at": position, "masked": is_masked(turn), "offered": offered}
             for message in [message for step in steps if step != HIDDEN for message in _messages_in(step)]:
                 _add(messages, message | marks)
         except FAULTS as error:
@@ -86,26 +84,20 @@ def _messages_in(turn: Json) -> Iterator[Json]:
     if not turn.keys() & _SAYINGS:
         raise ValueError("it has no 'content'")
     role, content = str(turn.get("role")).strip().lower(), turn.get("content")
-    parts = list(map(_part, content)) if isinstance(content, list) else []
+    parts = list(map(read_part, content)) if isinstance(content, list) else []
     results = [part for part in parts if isinstance(part, ResultPart)]
     for result in results:
         yield _result(turn | {"tool_call_id": result.id, "name": result.name}, result.content, result.failed)
-    if role in _RESULT_ROLES and not results:
+    if role in _RESULT_ROLES:
         # A list of strings is data, unless a layout has just made them out of parts.
         is_text = parts != content and parts and all(isinstance(part, str) for part in parts)
-        yield _result(turn, "\n".join(parts) if is_text else content)
-    elif not results or (
-        role not in _RESULT_ROLES and not all(isinstance(p, ResultPart | Thought) for p in parts)
-    ):
+        if not results:
+            yield _result(turn, "\n".join(parts) if is_text else content)
+    elif not (results and all(isinstance(part, ResultPart | Thought) for part in parts)):
         yield _saying(turn | {"role": _ROLES.get(role, turn.get("role"))}, parts)
 
 
-def _part(part: Any) -> Any:
-    known = ask("read_part", part)
-    return part if known is None else known
-
-
-def _saying(turn: Json, parts: list[Part | Json]) -> Json:
+def _saying(turn: Json, parts: list[Any]) -> Json:
     """A turn that is not a result, with its calls and its thoughts taken out of its text."""
     thoughts = [part.text for part in parts if isinstance(part, Thought) and part.text]
     calls = [vars(part) for part in parts if isinstance(part, CallPart)]
@@ -115,52 +107,35 @@ def _saying(turn: Json, parts: list[Part | Json]) -> Json:
         thought, _, text = text.lstrip().removeprefix("<think>").partition("</think>")
         thoughts, text = [*thoughts, thought.strip()], text.lstrip()
     # LangChain lists a call both among the parts and under `tool_calls`.
-    found = {
-        "tool_calls": decode(turn.get("tool_calls") or calls, "tool_calls"),
-        "reasoning_content": "\n".join(thoughts),
-    }
-    return turn | {"content": text} | {key: value for key, value in found.items() if value}
+    made = decode(turn.get("tool_calls") or calls, "tool_calls")
+    reasoning = "\n".join(thoughts) or turn.get("reasoning_content")
+    return turn | {"content": text, "tool_calls": made, "reasoning_content": reasoning}
 
 
 def _result(turn: Json, content: Any, failed: bool = False) -> Json:
     if isinstance(content, dict) and find(content, "content.0.type") == "text":  # This is MCP's whole result.
         failed, content = failed or has_failed(content), content["content"]
     if content in (None, ""):
-        content = find(turn, "error.message") or (
-            turn["error"] if isinstance(turn.get("error"), str) else content
-        )
-    call_id = find(turn, "tool_call_id", "toolCallId", "id")
-    return turn | {
-        "role": "tool",
-        "tool_call_id": call_id,
-        "content": content,
-        "failed": failed or has_failed(turn),
-    }
+        error = find(turn, "error.message", "error")
+        content = error if isinstance(error, str) else content
+    call_id, failed = find(turn, "tool_call_id", "toolCallId", "id"), failed or has_failed(turn)
+    return turn | {"role": "tool", "tool_call_id": call_id, "content": content, "failed": failed}
 
 
 def _add(messages: list[Json], message: Json) -> None:
     last = messages[-1] if messages else {}
     made = last.get("tool_calls") or []
-    if last.get("role") != "assistant" or not isinstance(made, list):
-        messages.append(message)
-    elif message.get("may_list_results") and len(made) > 1:
-        messages += [message | {"content": content} for content in _one_each(message["content"], len(made))]
-    elif _continues(message, made):
-        last |= {"tool_calls": made + message["tool_calls"], "masked": last["masked"] or message["masked"]}
+    follows_agent = last.get("role") == "assistant" and isinstance(made, list)
+    calls = message.get("tool_calls") if message["role"] == "assistant" and not message["content"] else None
+    # In ShareGPT, parallel calls share one observation, which lists their results.
+    results = decoded(message["content"]) if follows_agent and message.get("may_list_results") else None
+    if isinstance(results, list) and len(results) == len(made) > 1:
+        messages += [message | {"content": content} for content in results]
+    # Calls that are logged as turns of their own belong to the assistant's turn just before them.
+    elif follows_agent and calls and isinstance(calls, list) and (made or message.get("continues")):
+        last |= {"tool_calls": made + calls, "masked": last["masked"] or message["masked"]}
     else:
         messages.append(message)
-
-
-def _continues(message: Json, made: list[Any]) -> bool:
-    """Calls that are logged as turns of their own belong to the assistant's turn just before them."""
-    is_bare = message["role"] == "assistant" and not message["content"]
-    return is_bare and bool(message.get("continues") or made) and isinstance(message.get("tool_calls"), list)
-
-
-def _one_each(observation: Any, calls: int) -> list[Any]:
-    """In ShareGPT, parallel calls share one observation, which lists their results."""
-    results = decoded(observation)
-    return results if isinstance(results, list) and len(results) == calls else [observation]
 
 
 def _check(message: Message) -> None:

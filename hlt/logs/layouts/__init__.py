@@ -1,17 +1,13 @@
 """One module for each way in which programs save a conversation. Every module in this folder is used.
 
 A layout respells what it knows in OpenAI's chat format. It defines any of the functions below. Each returns None
-for a value that is not its own, and raises ValueError for a broken one. They are separate because logs nest: a
-Langfuse record may hold a Gemini request.
+for a value that is not its own, and raises ValueError for a broken one. Logs nest, so a Langfuse record may hold a
+Gemini request. Parts and tools may stay in any spelling that `hlt.logs.providers` knows.
 
     read_record(record, log) -> list[Json]   plainer records, which the other layouts are then asked about
-    read_reply(response) -> list             the turns in a model's response
     read_turn(turn) -> Json | list[Json]     the turn with `role`, `content` and `tool_calls`, several, or `HIDDEN`
-    read_part(part) -> Part                  one entry of a turn's content
-    read_tool(entry) -> list[Json]           the functions in one entry of a list of tools
     claim_line(line) -> str                  its own name, for a line that shows the file to be its event log.
                                              Its lines then are one record, `{"lines_of": name, "lines": [...]}`
-    LISTED_UNDER                             the keys under which one big object may list the records
 
 The plainest record has `messages`, and may have `system`, `tools`, `response`, `task_id`, `success`, `session_id` and
 `trace_id`. One that holds only a part of its conversation names that under `piece_of`, and may have a `time` to be
@@ -26,6 +22,7 @@ import importlib
 import json
 import pkgutil
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from etils import epath
@@ -38,7 +35,8 @@ HOLDS_TURNS = {"messages", "conversations", "traj", "chat", "contents", "prompt"
 _TURN_TYPES = ("human", "ai", "system", "tool", "function_call", "function_call_output", "reasoning")
 _SESSIONS = ("conversation", "conv", "dialogue", "dialog", "thread", "chat", "session")
 _SESSION_KEY = re.compile(rf"(?:.*[_.-](?=.*id$))?({'|'.join(_SESSIONS)})[_.-]?(?:id|uuid|key)?")
-_HOLDS_IDS = ("metadata", "meta", "headers", "context", "attributes")
+_session_key = functools.lru_cache(maxsize=1024)(_SESSION_KEY.fullmatch)
+_HOLDS_IDS = ("metadata", "meta", "headers", "context", "attributes", "requestMetadata")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,30 +48,7 @@ class Log:
     around: Json | None = None  # The object that lists the record, if one does.
 
 
-@dataclasses.dataclass(frozen=True)
-class CallPart:
-    id: Any
-    name: Any
-    arguments: Any
-
-
-@dataclasses.dataclass(frozen=True)
-class ResultPart:
-    id: Any
-    name: Any
-    content: Any
-    failed: bool = False
-
-
-@dataclasses.dataclass(frozen=True)
-class Thought:
-    text: str
-
-
-Part = str | CallPart | ResultPart | Thought
-
 HIDDEN: Json = {"role": "hidden"}  # A turn that is left out. Later turns keep their index.
-NOTHING = Thought("")  # A part that is left out.
 
 
 @functools.cache
@@ -85,10 +60,8 @@ def defined(name: str) -> tuple[Any, ...]:
 
 def ask(name: str, value: Any) -> Any:
     """The answer of the first layout whose function `name` knows the value, or None."""
-    for function in defined(name) if isinstance(value, dict) else ():
-        if (answer := function(value)) is not None:
-            return answer
-    return None
+    answers = (function(value) for function in defined(name) if isinstance(value, dict))
+    return next((answer for answer in answers if answer is not None), None)
 
 
 def find(value: Any, *paths: str) -> Any:
@@ -113,23 +86,22 @@ def decoded(value: Any) -> Any:
     return value
 
 
+def fields_of(record: Json, holders: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    """A record's own fields, and those of the objects under some of its keys."""
+    for fields in (record, *map(record.get, holders)):
+        yield from fields.items() if isinstance(fields, dict) else ()
+
+
 def sessions_of(record: Json) -> tuple[str, ...]:
     """The ids of the sessions that a record names, in any spelling, the narrowest first."""
     found: dict[str, str] = {}
-    for fields in (record, *map(record.get, _HOLDS_IDS)):
-        for key, value in fields.items() if isinstance(fields, dict) else ():
-            if kind := _session_kind(key):
-                value = value.get("id") if isinstance(value, dict) else value
-                # Under a bare `chat` or `conversation` there may be the whole text.
-                if type(value) in (str, int) and 0 < len(str(value)) <= 200:
-                    found.setdefault(kind, str(value))
+    for key, value in fields_of(record, _HOLDS_IDS):
+        if named := _session_key(key.lower()):
+            value = value.get("id") if isinstance(value, dict) else value
+            # Under a bare `chat` or `conversation` there may be the whole text.
+            if type(value) in (str, int) and 0 < len(str(value)) <= 200:
+                found.setdefault(named[1], str(value))
     return tuple(found[kind] for kind in _SESSIONS if kind in found)
-
-
-@functools.lru_cache(maxsize=1024)
-def _session_kind(key: str) -> str:
-    named = _SESSION_KEY.fullmatch(key.lower())
-    return named[1] if named else ""
 
 
 def needed(value: Json, key: str) -> Any:

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from hlt.logs.layouts import CallPart, Json, Log, Part, ResultPart, Thought, find
+from hlt.logs.layouts import Json, Log, find
+from hlt.logs.providers import CallPart, ResultPart, Thought, read_part
 
 _UNSEEN = r"step-start|data-.+|source(?:-.+)?|redacted-reasoning|tool-approval-(?:request|response)"
 _OWN = re.compile(rf"{_UNSEEN}|tool-.+|dynamic-tool")
@@ -32,10 +33,6 @@ def read_turn(turn: Json) -> list[Json] | None:
     return turns
 
 
-def read_part(part: Json) -> Part | None:
-    return Thought(str(part["text"])) if part.get("type") == "reasoning" and "text" in part else None
-
-
 def _steps(parts: list[Json]) -> list[list[Any]]:
     """What each request to the model gave, with its results. Not every version marks where a step starts."""
     providers = {part.get("toolCallId") for part in parts if part.get("providerExecuted")} - {None}
@@ -53,11 +50,11 @@ def _steps(parts: list[Json]) -> list[list[Any]]:
         elif part.get("text", True):
             if steps[-1] and isinstance(steps[-1][-1], ResultPart):
                 steps.append([])
-            steps[-1].append(read_part(part) or part)
+            steps[-1].append(read_part(part))
     return steps
 
 
-def _call_and_result(use: Json) -> list[Part]:
+def _call_and_result(use: Json) -> list[Any]:
     state = use.get("state") or use.get("type")
     call_id, name = use["toolCallId"], use.get("toolName") or use["type"].removeprefix("tool-")
     if state == "tool-result" and "output" in use:

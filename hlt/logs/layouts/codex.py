@@ -38,9 +38,8 @@ def read_record(record: Json, log: Log) -> list[Json] | None:
                 while turns and turns.pop().get("role") != "user":
                     pass
         elif has_failed(item) or find(item, "exit_code", "result.Err", "result.Ok.isError"):
-            failures.append(
-                {"trace_id": windows[-1].get("session_id"), "failed_call_id": item.get("call_id")}
-            )
+            session = windows[-1].get("session_id")
+            failures.append({"trace_id": session, "failed_call_id": item.get("call_id")})
     return [one for one in windows + failures if one.get("messages") or one.get("failed_call_id")]
 
 

@@ -8,7 +8,8 @@ import re
 from typing import Any
 
 from hlt.chat.normalise import decode_each
-from hlt.logs.layouts import HIDDEN, Json, Log, ResultPart, find
+from hlt.logs.layouts import HIDDEN, Json, Log, find
+from hlt.logs.providers import ResultPart
 from hlt.logs.runs import history_of, reply_of
 
 _TOOLS_BEGIN = re.compile(r"<tools>\s*(?=[\[{])")  # The instructions before them name the tags too.
@@ -30,13 +31,9 @@ def read_record(record: Json, log: Log) -> list[Json] | None:
     elif _role(turns[0]) == "system" and (split := _split_policy(_text(turns[0])))[1] is not None:
         turns[0], tools = {"role": "system", "content": split[0]} if split[0] else HIDDEN, split[1]
     answered = [*map(_is_result, turns[1:]), False]
-    uses_tags = (
-        tools is not None
-        or "from" in turns[-1]
-        or any(map(_has_tagged_call, itertools.compress(turns, answered)))
-    )
     # A tag that no result follows was printed, not run. The last turn has had no chance of a result.
-    answered[-1] = uses_tags
+    ran_tags = any(map(_has_tagged_call, itertools.compress(turns, answered)))
+    answered[-1] = tools is not None or "from" in turns[-1] or ran_tags
     turns = [_turn(turn, was_run) for turn, was_run in zip(turns, answered, strict=True)]
     own = {"messages": turns[: len(history)], "response": turns[len(history) :], "system": policy}
     return [record | own | ({"tools": tools} if tools and not record.get("tools") else {})]
@@ -52,9 +49,7 @@ def _split_policy(text: str) -> tuple[str, list[Any] | None]:
         tools = tools if isinstance(tools, list) else decode_each(listed, "a schema")
     except ValueError:
         return text, None
-    if (
-        _QWEN_BEFORE in before and _QWEN_AFTER in after
-    ):  # The chat template wrote these words, and will again.
+    if _QWEN_BEFORE in before and _QWEN_AFTER in after:  # The chat template wrote these, and will again.
         before, after = before.partition(_QWEN_BEFORE)[0], after.rpartition(_QWEN_AFTER)[2]
     return f"{before.rstrip()}\n{after.lstrip()}".strip(), tools
 

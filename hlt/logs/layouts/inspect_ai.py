@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from hlt.logs.layouts import NOTHING, Json, Log, Part, Thought, find
-
-LISTED_UNDER = ("samples",)
+from hlt.logs.layouts import Json, Log, find
 
 _ATTACHMENT = "attachment://"
 
@@ -40,9 +38,3 @@ def read_turn(turn: Json) -> Json | None:
         return None
     calls = [call | {"name": call["function"], "function": None} for call in turn["tool_calls"]]
     return turn | {"tool_calls": calls}
-
-
-def read_part(part: Json) -> Part | None:
-    if part.get("type") == "reasoning" and "reasoning" in part:
-        return NOTHING if part.get("redacted") else Thought(str(part["reasoning"]))
-    return NOTHING if part.get("type") == "data" else None

@@ -1,10 +1,6 @@
 """LangChain's messages, from `messages_to_dict`, `dumps` or `model_dump`, and LangSmith's runs that hold them."""
 
-from typing import Any
-
-from hlt.logs.layouts import HIDDEN, NOTHING, Json, Log, Part, find
-
-LISTED_UNDER = ("runs",)
+from hlt.logs.layouts import HIDDEN, Json, Log, find
 
 _TYPES = ("human", "ai", "system", "tool", "function", "chat", "remove")
 
@@ -28,11 +24,6 @@ def _model_runs(run: Json) -> list[Json]:
     return [run | {"messages": batch} if isinstance(batch, list) else run]
 
 
-def read_reply(response: Json) -> list[Any] | None:
-    message = find(response, "generations.0.0.message", "generations.0.message")
-    return [message] if message else None
-
-
 def read_turn(turn: Json) -> Json | None:
     kind = turn["id"][-1] if turn.get("lc") else turn.get("type")
     if not kind and "additional_kwargs" not in turn:
@@ -45,7 +36,3 @@ def read_turn(turn: Json) -> Json | None:
     calls = (fields.get("tool_calls") or []) + (fields.get("invalid_tool_calls") or [])
     calls = calls or find(fields, "additional_kwargs.tool_calls", "additional_kwargs.function_call")
     return HIDDEN if kind == "remove" else fields | {"role": fields.get("role") or kind, "tool_calls": calls}
-
-
-def read_part(part: Json) -> Part | None:
-    return NOTHING if part.get("type") in ("server_tool_call", "server_tool_result", "non_standard") else None

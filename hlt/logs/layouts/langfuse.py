@@ -5,8 +5,6 @@ from typing import Any
 from hlt.logs.layouts import Json, Log, decoded, find, sessions_of
 from hlt.logs.runs import as_turns, has_turns
 
-LISTED_UNDER = ("traces", "observations")
-
 _NO_REQUEST = ("SPAN", "EVENT", "AGENT", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL")
 
 
@@ -40,9 +38,9 @@ def _listed_request(entries: list[Any]) -> Json:
     """The LangChain integration lists each tool's schema after the turns, as if it were a result."""
     tools: list[Any] = []
     while entries and find(entries[-1], "role") == "tool" and not entries[-1].get("tool_call_id"):
-        if not isinstance(schema := entries[-1].get("content"), dict):
-            break
-        if not (find(schema, "function", "parameters", "input_schema") or set(schema) == {"type"}):
+        schema = entries[-1].get("content")
+        is_built_in = isinstance(schema, dict) and set(schema) == {"type"}
+        if not (is_built_in or find(schema, "function", "parameters", "input_schema")):
             break
         tools, entries = [schema, *tools], entries[:-1]
     return {"messages": entries} | ({"tools": tools} if tools else {})

@@ -11,18 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hlt.chat.normalise import decode
-from hlt.logs.layouts import (
-    NOTHING,
-    CallPart,
-    Json,
-    Log,
-    Part,
-    ResultPart,
-    Thought,
-    decoded,
-    find,
-    sessions_of,
-)
+from hlt.logs.layouts import Json, Log, decoded, find, sessions_of
 from hlt.logs.runs import as_turns, has_turns
 
 _NESTING = re.compile(
@@ -61,17 +50,6 @@ def read_record(record: Json, log: Log) -> list[Json] | None:
     return requests + [{"trace_id": trace, "failed_call_id": call} for trace, call in failed if call]
 
 
-def read_part(part: Json) -> Part | None:
-    kind = part.get("type")
-    if kind == "tool_call":  # LangChain's has `args`.
-        return CallPart(part.get("id"), part.get("name"), find(part, "arguments", "args"))
-    if kind == "tool_call_response":
-        return ResultPart(part.get("id"), part.get("name"), find(part, "response", "result"))
-    if kind in ("text", "reasoning") and isinstance(part.get("content"), str):
-        return part["content"] if kind == "text" else Thought(part["content"])
-    return NOTHING if kind == "server_tool_call_response" else None
-
-
 def _spans(record: Json) -> list[_Span]:
     """An event may be inside its span, or a log record of its own that names the span."""
     spans: dict[Any, _Span] = {}
@@ -101,12 +79,9 @@ def _leaves(node: Json) -> Iterator[Json]:
 
 def _object(value: Any) -> Json:
     """Attributes or an event's body, from an object, JSON text or a list of keys with their values."""
-    value = (
-        {entry["key"]: _value(entry.get("value")) for entry in value}
-        if isinstance(value, list)
-        else _value(value)
-    )
-    return found if isinstance(found := decoded(value), dict) else {}
+    if isinstance(value, list):
+        return {entry["key"]: _value(entry.get("value")) for entry in value}
+    return found if isinstance(found := decoded(_value(value)), dict) else {}
 
 
 def _value(value: Any) -> Any:
@@ -130,9 +105,8 @@ def _value(value: Any) -> Any:
 
 def _request(span: _Span) -> Json:
     def logged(*keys: str) -> Any:
-        return next(
-            filter(None, (span.attributes.get(key) or _numbered(span.attributes, key) for key in keys)), []
-        )
+        values = (span.attributes.get(key) or _numbered(span.attributes, key) for key in keys)
+        return next(filter(None, values), [])
 
     turns, reply = _from_events(span.events)
     turns = logged("gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt") or turns
@@ -169,10 +143,8 @@ def _from_events(events: list[tuple[str, Json]]) -> tuple[list[Json], list[Json]
 
 def _content(content: Any) -> Any:
     """An attribute holds a list of parts as JSON text."""
-    parts = decoded(content)
-    return (
-        parts if find(parts, "0.text", "0.toolUse", "0.toolResult", "0.tool_use_id") is not None else content
-    )
+    is_parts = find(decoded(content), "0.text", "0.toolUse", "0.toolResult", "0.tool_use_id") is not None
+    return decoded(content) if is_parts else content
 
 
 def _numbered(attributes: Json, prefix: str) -> list[Json]:

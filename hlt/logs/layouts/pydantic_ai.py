@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from hlt.logs.layouts import CallPart, Json, Log, ResultPart, Thought, find
+from hlt.logs.layouts import Json, Log, find
+from hlt.logs.providers import CallPart, ResultPart, Thought
 
 _ROLES = {"system-prompt": "system", "user-prompt": "user", "retry-prompt": "user", "retry-feedback": "user"}
 

@@ -4,17 +4,13 @@ import itertools
 import re
 from typing import Any
 
-from hlt.logs.layouts import HIDDEN, NOTHING, CallPart, Json, Log, Part, find, needed
+from hlt.logs.layouts import HIDDEN, Json, Log, find, needed
 from hlt.logs.runs import history_of, reply_of
 
 # The provider's own tools, and reasoning, of which a log has only a summary or a cipher.
 _BUILT_IN = re.compile(r"\w+_(?:call|output)|mcp_\w+|compaction|reasoning")
-_RUN_BY_THE_CLIENT = {
-    "custom_tool": "input",
-    "shell": "action",
-    "local_shell": "action",
-    "apply_patch": "operation",
-}
+# The built-in tools that the client runs, and where a call of each has its arguments.
+_LOCAL = {"custom_tool": "input", "shell": "action", "local_shell": "action", "apply_patch": "operation"}
 _SAYINGS = {"content", "text", "message", "value", "parts", "arguments", "args", "input", "tool_calls"}
 _WAITING = itertools.count()
 
@@ -61,9 +57,8 @@ def _completed(record: Json, log: Log) -> Json:
         has_own = loaded and find(item, "offered_tools") is not None
         turns.append(item | {"offered_tools": item["offered_tools"] + loaded} if has_own else item)
     loaded += [tool for item in reply_of(record) for tool in _loaded_by(item)]
-    return (
-        record | {"messages": turns} | ({"tools": [*(record.get("tools") or ()), *loaded]} if loaded else {})
-    )
+    tools = {"tools": [*(record.get("tools") or ()), *loaded]} if loaded else {}
+    return record | {"messages": turns} | tools
 
 
 def _referred(item: Any, log: Log) -> Any:
@@ -85,37 +80,16 @@ def read_turn(turn: Json) -> Json | None:
     if not (kind := str(turn.get("type") or "")):
         return None
     tool, call_id = kind.partition("_call")[0], find(turn, "call_id", "id")
-    if kind.endswith("_call_output") and (tool == "function" or tool in _RUN_BY_THE_CLIENT):
+    if kind.endswith("_call_output") and (tool == "function" or tool in _LOCAL):
         output = needed(turn, "output") if tool == "function" else turn.get("output")
         return turn | {"role": "tool", "tool_call_id": call_id, "content": output}
     if kind == "function_call":
         return {"role": "assistant", "tool_calls": [turn | {"id": turn.get("call_id")}], "continues": True}
-    if tool in _RUN_BY_THE_CLIENT:
-        given = needed(turn, _RUN_BY_THE_CLIENT[tool])
+    if tool in _LOCAL:
+        given = needed(turn, _LOCAL[tool])
         arguments = given if isinstance(given, dict) else {"input": given}
         call = {"id": call_id, "name": turn.get("name", tool), "arguments": arguments}
         return {"role": "assistant", "tool_calls": [call], "continues": True}
     # New kinds of item keep coming. One that says nothing and calls nothing can be left out unseen.
     is_silent = not turn.keys() & _SAYINGS and (kind == "additional_tools" or not turn.get("role"))
     return HIDDEN if is_silent or (not turn.get("role") and _BUILT_IN.fullmatch(kind)) else None
-
-
-def read_part(part: Json) -> Part | None:
-    """LangChain keeps a response's items as the content of one turn."""
-    if part.get("type") == "function_call":
-        return CallPart(part.get("call_id"), part.get("name"), part.get("arguments"))
-    return NOTHING if _BUILT_IN.fullmatch(str(part.get("type"))) else None
-
-
-def read_tool(entry: Json) -> list[Json] | None:
-    kind = entry.get("type")
-    if kind == "namespace":
-        return needed(entry, "tools")
-    if entry.keys() & {"function", "parameters", "input_schema", "inputSchema"} and kind != "tool_search":
-        return None
-    if kind == "custom" and "name" in entry:  # It takes free text.
-        schema = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
-        return [entry | {"parameters": schema}]
-    if str(kind) in _RUN_BY_THE_CLIENT:
-        return [{"name": kind, "parameters": {"type": "object", "additionalProperties": True}}]
-    return [] if kind not in ("function", None) and "name" not in entry else None

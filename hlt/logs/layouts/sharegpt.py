@@ -14,9 +14,6 @@ def read_turn(turn: Json) -> Json | None:
         return None
     if turn["role"] in _CALLERS:
         calls = decode(needed(turn, "content"), "the call")
-        return {
-            "role": "assistant",
-            "tool_calls": calls if isinstance(calls, list) else [calls],
-            "continues": True,
-        }
+        listed = calls if isinstance(calls, list) else [calls]
+        return {"role": "assistant", "tool_calls": listed, "continues": True}
     return turn | {"role": "tool", "may_list_results": True} if turn["role"] in _RESULTS else turn

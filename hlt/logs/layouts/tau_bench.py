@@ -6,8 +6,6 @@ from hlt.chat.normalise import as_dict
 from hlt.logs.layouts import HIDDEN, Json, Log, find
 from hlt.logs.records import read_records
 
-LISTED_UNDER = ("simulations",)
-
 
 def read_record(record: Json, log: Log) -> list[Json] | None:
     if record.keys() >= {"task_id", "termination_reason", "reward_info"}:
@@ -27,12 +25,8 @@ def _tau2_run(record: Json, environment: Json) -> Json:
         for name, tool in as_dict(environment.get("tool_defs") or {}).items()
     ]
     shared = {"system": record.get("policy") or environment.get("policy"), "tools": tools or None}
-    return (shared | record) | {
-        "messages": [
-            HIDDEN if _is_users_own(turn) else turn for turn in map(as_dict, record.get("messages") or [])
-        ],
-        "task_domain": environment.get("domain_name"),
-    }
+    turns = [HIDDEN if _is_users_own(turn) else turn for turn in map(as_dict, record.get("messages") or [])]
+    return shared | record | {"messages": turns, "task_domain": environment.get("domain_name")}
 
 
 def _is_users_own(turn: Json) -> bool:
