@@ -176,7 +176,7 @@ def test_planted_history_is_paired_with_the_clean_run_and_never_touches_the_worl
             success,
         ]
         assert pollution["loss"] == pollution["flip_rate"] == 1 - success
-        assert len(pollution["interventions"]) > 1
+        assert len(pollution["interventions"]) > 3
 
 
 def test_a_task_that_no_chosen_intervention_fits_is_counted(tasks, workdir):
