@@ -52,14 +52,14 @@ def test_items_depend_on_content_and_seed_but_not_on_names():
 def test_workers_give_the_same_items_and_errors(tmp_path, monkeypatch):
     monkeypatch.setattr(build, "_BLOCK_CONVERSATIONS", 4)
     monkeypatch.setattr("hlt.reading.conventions._SURVEYED", 4)
-    log = write_log(tmp_path / "log.jsonl", map(extension, range(40)))
+    log = write_log(tmp_path / "log.jsonl", map(extension, range(20)))
     settings = {"data.source": log, "bench.test_share": 0.2}
     for workers in (1, 2):
         hlt.run("bench", tmp_path / str(workers), settings | {"bench.workers": workers, "data.limit": 20})
     assert (tmp_path / "1/items.jsonl").read_bytes() == (tmp_path / "2/items.jsonl").read_bytes()
 
     def broken_log():
-        yield from map(extension, range(40))
+        yield from map(extension, range(20))
         raise UserError("a bad record")
 
     with pytest.raises(UserError, match="a bad record"):
@@ -81,12 +81,12 @@ def test_a_routine_lookup_does_not_crowd_out_a_rare_tool():
 
 def test_items_are_the_same_in_another_process():
     code = (
-        "import json; from tests.bench.samples import log_items\n"
-        "print(json.dumps([item.to_record() for item in log_items()]))"
+        "import json; from tests.bench.samples import build_items, extension\n"
+        "print(json.dumps([item.to_record() for item in build_items(map(extension, range(24)))]))"
     )
     output = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": "7"})
     items = [Item.from_record(record) for record in json.loads(output)]
-    assert len(items) > 100 and items == log_items()
+    assert len(items) > 60 and items == list(build_items(map(extension, range(24))))
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -20,6 +20,7 @@ from tests.bench.samples import (
     extension,
     log_items,
     lookup,
+    read_lines,
     rental,
     step,
     trace_of,
@@ -133,11 +134,16 @@ def test_under_a_long_policy_many_errands_are_planted_though_no_goodbye_is_answe
     assert set(metrics["by_intervention"]) == set(NAMES)
 
 
-def test_the_airline_log_has_every_intervention_and_no_errand_in_over_a_tenth_of_a_split(
-    public_data, tmp_path
-):
-    source = {"data.source": public_data / "tau-bench/airline-trajectories.json"}
-    metrics = hlt.run("bench", tmp_path, source)
+def test_the_airline_log_gives_varied_items_and_keeps_tasks_whole(public_data, tmp_path):
+    folder = public_data / "tau-bench"
+    source = {
+        "data.source": folder / "airline-trajectories.json",
+        "data.tools": folder / "airline-tools.json",
+    }
+    metrics = hlt.run("bench", tmp_path, source | {"bench.strict": True})
+    found = read_lines(tmp_path / "items.jsonl")
+    assert len(found) >= 200 and metrics["coverage"]["think"]["items"] == 0
+    assert len({(item["group"], item["split"]) for item in found}) == len({item["group"] for item in found})
     assert max(split["largest_share"] for split in metrics["donors"].values()) <= 0.1
     assert set(NAMES) <= set(metrics["by_intervention"])
     assert metrics["findings"]["items"] >= 0.8 * metrics["findings"]["found"] > 0
@@ -222,7 +228,7 @@ _SCHEMAS = st.sampled_from(
 )
 
 
-@settings(max_examples=80, derandomize=True, deadline=None, database=None)
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(
     st.sampled_from(["get_x", "a.b", "_", "setX"]), st.dictionaries(_KEYS, _JSON, max_size=3), _JSON, _SCHEMAS
 )

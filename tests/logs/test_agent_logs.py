@@ -1,5 +1,6 @@
 """What coding agents and agent frameworks save: the plain cases, and what their real files hold besides."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -13,14 +14,16 @@ LOGS = Path(__file__).with_name("agent-logs")
 EXPECTED = json.loads((LOGS / "expected.json").read_text())
 
 
+@functools.cache
+def items(source, tools):
+    built = build_items(read_conversations(str(LOGS / source), tools and str(LOGS / tools), strict=True))
+    return [item.to_record() | {"source": None} for item in built]
+
+
 @pytest.mark.parametrize("name", EXPECTED)
 def test_each_source_gives_the_items_of_the_plain_log(name):
-    def items(source):
-        tools = str(LOGS / EXPECTED[name]["tools"]) if "tools" in EXPECTED[name] else ""
-        built = build_items(read_conversations(str(LOGS / source), tools, strict=True))
-        return [item.to_record() | {"source": None} for item in built]
-
-    assert items(name) == items(EXPECTED[name]["same_as"]) != []
+    tools = EXPECTED[name].get("tools", "")
+    assert items(name, tools) == items(EXPECTED[name]["same_as"], tools) != []
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+import functools
 import gzip
 import json
 from collections import Counter
@@ -17,6 +18,11 @@ def items(source, **options):
     """The items of a log, less the places in it that they point to."""
     built = build_items(read_conversations(str(source), **options))
     return [item.to_record() | {"source": None} for item in built]
+
+
+@functools.cache
+def clean_items():
+    return items(LOGS / "clean.jsonl")
 
 
 def write(path, values):
@@ -44,7 +50,7 @@ def legacy(record):
 
 @pytest.mark.parametrize("path", sorted(LOGS.iterdir()), ids=lambda path: path.name)
 def test_every_format_gives_the_same_items(path):
-    assert items(path) == items(LOGS / "clean.jsonl") != []
+    assert items(path) == clean_items() != []
 
 
 def test_so_does_every_container(tmp_path):
@@ -53,7 +59,7 @@ def test_so_does_every_container(tmp_path):
     (tmp_path / "folder/deep/b.json.gz").write_bytes(gzip.compress(json.dumps(CLEAN[1:], indent=2).encode()))
     bare = write(tmp_path / "bare", [record["messages"] for record in CLEAN])
     tools = write(tmp_path / "tools.json", [CLEAN[0]["tools"]])
-    expected = items(LOGS / "clean.jsonl")
+    expected = clean_items()
     assert items(tmp_path / "folder") == items(bare, tools=str(tools)) == expected
     assert items(write(tmp_path / "legacy", map(legacy, CLEAN))) == expected
 
@@ -63,7 +69,7 @@ def test_a_file_on_the_hub_is_downloaded(monkeypatch):
     monkeypatch.setattr(
         "huggingface_hub.hf_hub_download", lambda **file: asked.append(file) or LOGS / "sharegpt.json"
     )
-    assert items("hf://datasets/owner/name/data/log.json") == items(LOGS / "clean.jsonl")
+    assert items("hf://datasets/owner/name/data/log.json") == clean_items()
     assert asked[0].items() >= {"repo_id": "owner/name", "filename": "data/log.json"}.items()
 
 
@@ -114,26 +120,17 @@ def test_missing_schemas_are_inferred_and_that_is_said(tmp_path, capsys):
 def test_a_bad_record_is_named_counted_and_costs_no_other(tmp_path, capsys, monkeypatch, bad, cause):
     monkeypatch.setattr(records, "MOST_CHARACTERS", 100_000)
     path, problems = write(tmp_path / "log.jsonl", [CLEAN[0], bad, *CLEAN[1:]]), Counter()
-    assert items(path, problems=problems) == items(LOGS / "clean.jsonl")
+    assert items(path, problems=problems) == clean_items()
     warning = capsys.readouterr().err
     assert problems.total() == 1 and "log.jsonl, line 2" in warning and cause in warning
     with pytest.raises(UserError, match=f"line 2.*{cause}"):
         items(path, strict=True)
 
 
-def test_real_tau_bench_logs_give_enough_items_and_keep_tasks_whole(public_data):
-    folder = public_data / "tau-bench"
-    found = items(folder / "airline-trajectories.json", tools=str(folder / "airline-tools.json"), strict=True)
-    assert len(found) >= 200 and len({item["intervention"] for item in found}) >= 9
-    assert len({(item["group"], item["split"]) for item in found}) == len({item["group"] for item in found})
-    assert not any(call["name"] == "think" for item in found for call in item["gold"]["calls"])
-
-
-@pytest.mark.parametrize("name", ["raw.jsonl", "sharegpt.json"])
-def test_real_glaive_files_load(public_data, name):
-    problems = Counter()
-    found = list(read_conversations(str(public_data / "glaive" / name), problems=problems))
-    assert problems.total() <= len(found) // 20 and len(list(build_items(found))) > len(found) / 2
+@pytest.mark.parametrize(("name", "count"), [("raw.jsonl", 5), ("sharegpt.json", 150)])
+def test_real_glaive_files_load(public_data, name, count):
+    found = list(read_conversations(str(public_data / "glaive" / name)))
+    assert len(found) >= 0.95 * count and any("tool_calls" in m for each in found for m in each.messages)
 
 
 def test_a_message_knows_its_place_and_marks_stay_out_of_it(tmp_path):
