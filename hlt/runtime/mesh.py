@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from hlt.errors import UserError
@@ -26,7 +27,9 @@ def make_mesh(data: int = 1, fsdp: int = -1, tensor: int = 1, devices: Sequence[
             f"mesh.data={data}, mesh.fsdp={fsdp} and mesh.tensor={tensor} do not multiply to the "
             f"{len(devices)} devices present. Change them; one may be -1."
         )
-    return jax.make_mesh(tuple(sizes), AXES, axis_types=(AxisType.Auto,) * 3, devices=devices)
+    # `jax.make_mesh` refuses GPUs on several hosts. This keeps each host's together, along the last axes.
+    grid = mesh_utils.create_device_mesh(sizes, devices, allow_split_physical_axes=True)
+    return Mesh(grid, AXES, axis_types=(AxisType.Auto,) * 3)
 
 
 def row_count(mesh: Mesh) -> int:
