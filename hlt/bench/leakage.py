@@ -70,7 +70,7 @@ def _balanced_accuracy(examples: Sequence[_Labelled]) -> float | None:
     tokens = r"[^\W\u0e00-\u0eff\u3040-\u9fff]+|\S"
     classifier = pipeline.make_pipeline(
         TfidfVectorizer(token_pattern=tokens, ngram_range=(1, 2), sublinear_tf=True),
-        linear_model.LogisticRegression(class_weight="balanced", solver="liblinear", random_state=0),
+        linear_model.LogisticRegression(class_weight="balanced", solver="newton-cg"),
     )
     texts, labels, groups = zip(*examples, strict=True)
     folds = model_selection.StratifiedGroupKFold(_FOLDS)

@@ -139,7 +139,7 @@ def last_token_states(model: Model, prefill: Prefill) -> np.ndarray:
 
 def sequence_logits(model: Model, prefill: Prefill, ids: Tokens) -> np.ndarray:
     """[tokens, vocabulary] for `ids`, whose first token is the prefill's one prompt."""
-    completions = per_prompt(lambda _: [np.append(ids[1:], 0)], prefill.prompts)
+    completions = per_prompt(lambda _: [np.pad(ids[1:], (0, 1))], prefill.prompts)
     chunk = lay_out(model.compute, prefill, completions).chunk
     hidden = model.compute.program(final_hidden)(model, prefill.cache, chunk)
     whole_head = head_only(model).replace(tokens=model.architecture.vocabulary)
