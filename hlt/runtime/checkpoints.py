@@ -63,34 +63,19 @@ def set_aside(workdir: epath.Path, step: int) -> None:
 def saving(workdir: epath.Path, best_step: Callable[[], int]) -> Iterator[Callable[..., None]]:
     """Yields `save(step, notes, **trees)`. The newest checkpoints are kept, and that of the best step."""
 
-    @contextlib.contextmanager
-    def explained() -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError
-            raise UserError(
-                f"Cannot write a checkpoint in {workdir}: {_first_line(error)}. Earlier ones are intact; "
-                "make room and run the same command again."
-            ) from None
-
     def save(step: int, notes: dict[str, Any], **trees: Any) -> None:
         items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
         stamped = ocp.args.JsonSave({"format_version": FORMAT_VERSION} | notes)
-        with explained():
-            manager.wait_until_finished()
-            _check_room(workdir, sum(array.nbytes for array in jax.tree.leaves(trees)))
-            manager.save(step, args=ocp.args.Composite(notes=stamped, **items), force=True)
+        manager.wait_until_finished()
+        _check_room(workdir, sum(array.nbytes for array in jax.tree.leaves(trees)))
+        manager.save(step, args=ocp.args.Composite(notes=stamped, **items), force=True)
 
     options = ocp.CheckpointManagerOptions(
         preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(_RECENT), _Best(best_step)]),
         cleanup_tmp_directories=True,
     )
-    manager = ocp.CheckpointManager(workdir / "checkpoints", options=options)
-    try:
+    with ocp.CheckpointManager(workdir / "checkpoints", options=options) as manager:
         yield save
-    finally:
-        with explained():
-            manager.close()
 
 
 @dataclasses.dataclass
@@ -106,7 +91,7 @@ class _Best:
 def _check_room(workdir: epath.Path, size: int) -> None:
     """Orbax writes in threads that print tracebacks of their own when the disk fills."""
     if files.is_local(workdir) and shutil.disk_usage(workdir).free < size + _SPARE_BYTES:
-        raise OSError(f"No space left on device for {(size + _SPARE_BYTES) >> 20:,} MiB")
+        raise OSError("No space left on device")
 
 
 def _restore(workdir: epath.Path, step: int, **items: Any) -> dict[str, Any]:
@@ -117,8 +102,5 @@ def _restore(workdir: epath.Path, step: int, **items: Any) -> dict[str, Any]:
     except Exception as error:  # Orbax wraps a failed read in a bare Exception
         if "RESOURCE_EXHAUSTED" in str(error) or isinstance(error, MemoryError):
             raise
-        raise Unreadable(f"Cannot read the checkpoint {path}: {_first_line(error)}.") from None
-
-
-def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:160]
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise Unreadable(f"Cannot read the checkpoint {path}: {cause:.160}.") from None

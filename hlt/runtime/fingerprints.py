@@ -10,9 +10,7 @@ from etils import epath
 
 from hlt.runtime.files import walk
 
-Fingerprint = dict[
-    str, str
-]  # A digest for each part of an input, by the part's name. Empty if it is not there.
+Fingerprint = dict[str, str]  # a digest for each part of an input, by name; empty if the input is not there
 
 _MODEL_FILES = (".safetensors", ".json", ".jinja", ".model", ".txt")
 _WHOLE_UP_TO = 1 << 24  # Of a larger file of weights, only some blocks are read.
@@ -39,9 +37,9 @@ def of_model(folder: epath.Path) -> Fingerprint:
 
 def changed_parts(before: Fingerprint, now: Fingerprint) -> list[str]:
     """An input that was never recorded, or that is gone, is not known to have changed."""
-    return (
-        sorted(part for part in before | now if before.get(part) != now.get(part)) if before and now else []
-    )
+    if not (before and now):
+        return []
+    return sorted(part for part in before | now if before.get(part) != now.get(part))
 
 
 def _as_one(name: str, digests: list[str]) -> Fingerprint:
@@ -49,11 +47,8 @@ def _as_one(name: str, digests: list[str]) -> Fingerprint:
 
 
 def _digest(path: epath.Path) -> str:
-    digest = hashlib.sha256()
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()[:16]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]  # type: ignore[arg-type]
 
 
 def _sampled_digest(path: epath.Path) -> str:
