@@ -1,168 +1,137 @@
 """All that a few minutes on one GPU or TPU can show, with no download. Needs a clone and the `test` extra.
 
-    python benchmarks/accelerator.py
+    python -m benchmarks.accelerator
 
-It runs the kernel tests, times attention beside cuDNN or Splash, times a distillation step of a random Qwen3-1.7B
-on prompts of 4,000 tokens beside TRL (on a GPU), and runs a little of `distill`, `eval` and `guard`. Each stage is
-a process with a share of the time, so one that fails or overruns costs only itself. The last line is JSON.
-
-On a CPU, `--small --minutes 30` runs the same stages at toy sizes, to check this script.
+It runs the kernel's tests, times causal attention beside JAX's own kernel, which takes no bias, and runs a little of
+`distill`, `eval` and `guard` on a tiny model. JAX's kernel is Splash on a TPU, cuDNN on a GPU and dense attention on
+a CPU. The last line is JSON.
 """
 
 import argparse
+import functools
 import json
-import os
-import signal
-import subprocess
-import sys
+import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import distill_step
-import numpy as np
+import jax
+import jax.numpy as jnp
 
-ROOT = Path(__file__).parent.parent
-KERNELS = {"gpu": "cudnn", "tpu": "pallas", "cpu": "xla"}
-SHARES = {
-    "kernel_tests": 3,
-    "attention": 2,
-    "model": 1,
-    "hlt_step": 4,
-    "trl_step": 2,
-    "jobs": 4,
-}  # of the time
-QWEN3 = {"num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128, "tie_word_embeddings": True}
-FULL = {"hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 28, "vocab_size": 151_936}
-SMALL = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "vocab_size": 1024}
-STEPS = 3
+import hlt
+from hlt.attention import SpanBias, TreeMask, attend, resolve_backend
+
+Kernel = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+
+HEADS, KV_HEADS, DIM = 16, 8, 128  # Qwen3-1.7B's
+BIAS_RANK = 16  # a guard's widest
+SCALE = DIM**-0.5
+REPEATS = 5
+STAGES = ("tests", "attention", "jobs")
 
 
-def kernel_tests(args: argparse.Namespace) -> dict[str, Any]:
+def kernel_tests_pass() -> bool:
     import pytest
 
-    os.environ.update(JAX_PLATFORMS="", XLA_FLAGS="")  # The tests would otherwise keep to the CPU.
-    chosen = ["-q", "-k", args.attention, str(ROOT / "tests/attention/test_backends.py")]
-    return {"passed": pytest.main(chosen) == 0}
+    tests = Path(__file__).parent.parent / "tests/attention/test_backends.py"
+    return pytest.main(["-q", "--noconftest", "-k", resolve_backend(), str(tests)]) == 0
 
 
-def attention(args: argparse.Namespace) -> dict[str, Any]:
-    command = [
-        sys.executable,
-        str(ROOT / "benchmarks/attention.py"),
-        f"--tokens={256 if args.small else 8192}",
+def jax_kernel(tokens: int) -> Kernel:
+    if jax.default_backend() == "tpu":
+        from jax.experimental.pallas.ops.tpu import splash_attention
+
+        mask = splash_attention.MultiHeadMask([splash_attention.CausalMask((tokens, tokens))] * HEADS)
+        names = ("block_q", "block_kv", "block_q_dkv", "block_kv_dkv", "block_q_dq", "block_kv_dq")
+        sizes = splash_attention.BlockSizes(**dict.fromkeys(names, min(512, tokens)))
+        splash = splash_attention.make_splash_mha_single_device(mask, block_sizes=sizes)
+        return lambda q, k, v: jax.vmap(splash)(q * SCALE, k, v)
+
+    def kernel(*qkv: jax.Array) -> jax.Array:
+        q, k, v = (x.swapaxes(1, 2) for x in qkv)
+        how = "cudnn" if jax.default_backend() == "gpu" else "xla"
+        return jax.nn.dot_product_attention(q, k, v, is_causal=True, implementation=how).swapaxes(1, 2)
+
+    return kernel
+
+
+def contenders(tokens: int) -> dict[str, Kernel]:
+    zeros = jnp.zeros((1, tokens), jnp.int32)
+    causal = TreeMask(zeros, zeros, zeros + 1, jnp.int32(0), branches=1)
+    gate, span = jax.random.uniform(jax.random.key(1), (2, 1, tokens, BIAS_RANK))
+    kernels = {"jax": jax_kernel(tokens)}
+    for backend in dict.fromkeys((resolve_backend(), "xla")):
+        ours = functools.partial(attend, mask=causal, scale=SCALE, backend=backend)
+        kernels[f"hlt {backend}"] = ours
+        kernels[f"hlt {backend} with bias"] = functools.partial(ours, bias=SpanBias(gate, span.round()))
+    return kernels
+
+
+def with_gradients(kernel: Kernel) -> Callable[..., Any]:
+    return jax.grad(lambda *qkv: jnp.square(kernel(*qkv)).sum(), argnums=(0, 1, 2))
+
+
+def measure(function: Callable[..., Any], inputs: list[jax.Array]) -> dict[str, float]:
+    program = jax.jit(function).lower(*inputs).compile()
+    times = []
+    for _ in range(1 + REPEATS):
+        start = time.perf_counter()
+        jax.block_until_ready(program(*inputs))
+        times.append(1000 * (time.perf_counter() - start))
+    return {"ms": statistics.median(times[1:]), "fastest": min(times[1:]), "slowest": max(times[1:])}
+
+
+def time_attention(tokens: int) -> dict[str, Any]:
+    dtype = jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
+    inputs = [
+        jax.random.normal(jax.random.key(seed), (1, heads, tokens, DIM), dtype)
+        for seed, heads in enumerate((HEADS, KV_HEADS, KV_HEADS))
     ]
-    return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+    results = {}
+    print(f"{'median ms (range)':24}{'forward':>26}{'with gradients':>26}")
+    for name, kernel in contenders(tokens).items():
+        passes = {"forward": kernel, "with_gradients": with_gradients(kernel)}
+        results[name] = {label: measure(function, inputs) for label, function in passes.items()}
+        cells = ("{ms:.1f} ({fastest:.1f}-{slowest:.1f})".format(**times) for times in results[name].values())
+        print(f"{name:24}" + "".join(f"{cell:>26}" for cell in cells), flush=True)
+    return results
 
 
-def model(args: argparse.Namespace) -> dict[str, Any]:
-    """Writes a random Qwen3, whose tokenizer has one word for each id."""
-    import torch
-    import transformers
-    from tokenizers import Tokenizer, models, pre_tokenizers
-
-    config = transformers.Qwen3Config(**QWEN3, **(SMALL if args.small else FULL), eos_token_id=0)
-    with torch.device("cuda" if args.platform == "gpu" else "cpu"):
-        weights = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    weights.save_pretrained(args.folder / "qwen3")
-    words = Tokenizer(models.WordLevel({f"<{number}>": number for number in range(config.vocab_size)}, "<0>"))
-    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<0>", pad_token="<0>")
-    tokenizer.save_pretrained(args.folder / "qwen3")
-    return {"parameters": weights.num_parameters()}
-
-
-def _workload(args: argparse.Namespace) -> tuple[distill_step.Setup, list[distill_step.Pair]]:
-    on_cpu, length = args.platform == "cpu", 200 if args.small else 4000
-    dtype = "float32" if on_cpu else "bfloat16"
-    setup = distill_step.Setup(str(args.folder / "qwen3"), dtype, on_cpu, True, args.attention)
-    prompts = np.random.default_rng(0).integers(1, 1000, (STEPS + 1, length)).tolist()
-    return setup, [(prompt, prompt[length // 4 :]) for prompt in prompts]
-
-
-def hlt_step(args: argparse.Namespace) -> dict[str, Any]:
-    return distill_step.time_hlt(*_workload(args), shared=0, items=1, steps=STEPS, rollouts=[])
-
-
-def trl_step(args: argparse.Namespace) -> dict[str, Any]:
-    if args.platform == "tpu":
-        return {"skipped": "TRL needs a GPU."}
-    return {"steps": distill_step.time_trl(*_workload(args), items=1, steps=STEPS)["steps"]}
-
-
-def jobs(args: argparse.Namespace) -> dict[str, Any]:
-    sys.path.insert(0, str(ROOT))
-    import hlt
+def time_jobs(folder: Path) -> dict[str, float]:
     from tests import runs, tiny
 
     shared = {
-        "model.source": tiny.make_model(args.folder / "tiny", head_dim=128),
-        "model.attention": args.attention,
-        "data.source": runs.write_items(args.folder),
+        "model.source": tiny.make_model(folder / "tiny", head_dim=DIM),
+        "data.source": runs.write_items(folder),
         "sampling.max_new_tokens": 8,
     }
-    training = {
-        "train.steps": STEPS,
-        "train.batch_size": 2,
-        "train.max_new_tokens": 8,
-        "train.validation_items": 0,
-    }
+    training = {"steps": 3, "batch_size": 2, "max_new_tokens": 8, "validation_items": 0}
+    training = {f"train.{key}": value for key, value in training.items()}
     seconds = {}
     for job, settings in {"distill:opd": training, "eval": {}, "guard:history": runs.SMALL_GUARD}.items():
         start = time.perf_counter()
-        hlt.run(job, args.folder / job.partition(":")[0], shared | settings)
+        hlt.run(job, folder / job.partition(":")[0], shared | settings)
         seconds[job] = round(time.perf_counter() - start, 1)
     return seconds
 
 
-def run_apart(stage: str, options: list[str], folder: str, seconds: float) -> dict[str, Any]:
-    command = [sys.executable, __file__, *options, f"--stage={stage}", f"--folder={folder}"]
-    process = subprocess.Popen(command, stdout=sys.stderr, start_new_session=True)
-    try:
-        status = process.wait(seconds)
-    except subprocess.TimeoutExpired:
-        return {"error": f"stopped after {seconds:.0f} s"}
-    finally:
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
-    return (
-        {"error": f"exit status {status}"}
-        if status
-        else json.loads(Path(folder, f"{stage}.json").read_text())
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--minutes", type=float, default=7.5, help="for all stages together")
-    parser.add_argument("--small", action="store_true", help="toy sizes")
-    parser.add_argument("--attention", help="the backend; by default the platform's fused kernel")
-    parser.add_argument(
-        "--only", nargs="+", choices=SHARES, default=list(SHARES), help="the steps need `model`"
-    )
-    for hidden, kind in (("stage", str), ("folder", Path), ("platform", str)):
-        parser.add_argument(f"--{hidden}", type=kind, help=argparse.SUPPRESS)
+    parser.add_argument("--tokens", type=int, default=8192, help="on a CPU, try 1024")
+    parser.add_argument("--only", nargs="+", choices=STAGES, default=STAGES)
     args = parser.parse_args()
-    if args.stage:
-        args.attention = args.attention or KERNELS[args.platform]
-        (args.folder / f"{args.stage}.json").write_text(json.dumps(globals()[args.stage](args)))
-        return
-
-    deadline = time.monotonic() + 60 * args.minutes
-    # A process that imports JAX holds the device, so this one leaves even that to another.
-    asking = [sys.executable, "-c", "import jax; print(jax.default_backend())"]
-    platform, figures = subprocess.check_output(asking, text=True).strip(), {}
-    with tempfile.TemporaryDirectory() as folder:
-        for place, stage in enumerate(args.only):
-            share = SHARES[stage] / sum(SHARES[later] for later in args.only[place:])
-            options = [*sys.argv[1:], f"--platform={platform}"]
-            figures[stage] = run_apart(stage, options, folder, share * (deadline - time.monotonic()))
-            print(f"{stage}: {json.dumps(figures[stage])}", flush=True)
-    trl, ours = (figures.get(stage, {}).get("steps") for stage in ("trl_step", "hlt_step"))
-    speedup = {"step_speedup": float(np.median(trl) / np.median(ours))} if trl and ours else {}
-    print(json.dumps({"platform": platform, **figures, **speedup}))
-    sys.exit(any("error" in each or each.get("passed") is False for each in figures.values()))
+    figures = {"device": jax.devices()[0].device_kind, "jax": jax.__version__, "tokens": args.tokens}
+    if "tests" in args.only:
+        figures["tests_pass"] = kernel_tests_pass()
+    if "attention" in args.only:
+        figures["attention"] = time_attention(args.tokens)
+    if "jobs" in args.only:
+        with tempfile.TemporaryDirectory() as folder:
+            figures["job_seconds"] = time_jobs(Path(folder))
+    print(json.dumps(figures))
+    raise SystemExit(figures.get("tests_pass") is False)
 
 
 if __name__ == "__main__":

@@ -40,6 +40,11 @@ def _compute_capability() -> str:
     return str(jax.local_devices()[0].compute_capability)
 
 
+def _is_worth_it(queries: int, keys: int) -> bool:
+    """cuDNN computes a query for every key, so a few queries after a long prompt would pay for all of it."""
+    return queries >= max(128, keys / 16)
+
+
 def _obstacle(q: jax.Array, extra: int) -> str:
     """Why cuDNN cannot take these queries with `extra` more channels. Empty if it can."""
     major = _compute_capability().partition(".")[0]  # Other makers' GPUs have a name here.
@@ -64,6 +69,8 @@ def attend(
 ) -> jax.Array:
     """With `implementation` xla, JAX's dense stand-in for cuDNN gets the same call, which a CPU can check."""
     (rows, _, queries, dim), keys = q.shape, k.shape[2]
+    if implementation == "cudnn" and not _is_worth_it(queries, keys):
+        return xla.attend(q, k, v, mask, bias, scale)
     query_extra, key_extra = _extra_channels(mask, bias, scale)
     if implementation == "cudnn" and (obstacle := _obstacle(q, query_extra.shape[-1])):
         console.log_once(f"Attention falls back to xla: cuDNN {obstacle}.")

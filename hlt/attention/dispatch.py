@@ -12,8 +12,8 @@ from hlt import console
 from hlt.attention.inputs import SpanBias, TreeMask
 from hlt.errors import UserError, unknown
 
-# The backends that each platform can run. `auto` takes the first. cuDNN's has yet to run on a GPU.
-_BACKENDS = {"cpu": ("xla",), "gpu": ("xla", "cudnn"), "tpu": ("pallas", "xla")}
+# The backends that each platform can run. `auto` takes the first. cuDNN's hands to XLA what a GPU cannot take.
+_BACKENDS = {"cpu": ("xla",), "gpu": ("cudnn", "xla"), "tpu": ("pallas", "xla")}
 
 
 def resolve_backend(name: str = "auto", platform: str | None = None) -> str:

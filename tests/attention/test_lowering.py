@@ -48,6 +48,7 @@ def lowered(monkeypatch):
     monkeypatch.setattr(
         programs, "_dry_run", SimpleNamespace(get=lambda: SimpleNamespace(compile=lower_and_run))
     )
+    monkeypatch.setattr(cudnn, "_is_worth_it", lambda queries, keys: True)
     monkeypatch.setattr(cudnn, "_compute_capability", lambda: "9.0")
     monkeypatch.setattr(fused_attention_stablehlo, "check_cudnn_version", lambda: 91000)
     monkeypatch.setattr(fused_attention_stablehlo, "check_compute_capability", lambda least: True)

@@ -29,9 +29,9 @@ def mesh_of(platform, kind, capability):
     ("platform", "kind", "capability", "backend", "dtype"),
     [
         ("cpu", "cpu", None, "xla", jnp.float32),
-        ("gpu", "Tesla T4", "7.5", "xla", jnp.float32),
-        ("gpu", "H100", "9.0", "xla", jnp.bfloat16),
-        ("gpu", "MI300X", "gfx942", "xla", jnp.bfloat16),
+        ("gpu", "Tesla T4", "7.5", "cudnn", jnp.float32),
+        ("gpu", "H100", "9.0", "cudnn", jnp.bfloat16),
+        ("gpu", "MI300X", "gfx942", "cudnn", jnp.bfloat16),
         ("tpu", "TPU v5 lite", None, "pallas", jnp.bfloat16),
     ],
 )
@@ -90,11 +90,16 @@ def test_what_cudnn_cannot_take_goes_to_xla(monkeypatch, capsys, capability, cas
     assert reason in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(16, 128), (128, 4096)])
+def test_a_few_queries_after_a_long_prompt_go_to_xla(monkeypatch, queries, keys):
+    assert "__cudnn" not in lower_for_cuda(monkeypatch, "9.0", queries=queries, keys=keys)
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs jax[tpu]")
 def test_the_tpu_compiler_builds_the_kernels_with_no_dense_array():
-    command = [sys.executable, "-m", "benchmarks.attention_compile", "--slices=v5e-8", "--tokens=32768"]
+    command = [sys.executable, "-m", "benchmarks.cross_compile", "v5e-8", "--tokens=32768", "--cached=0"]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     build = json.loads(result.stdout)
-    assert build["kernels"] == 3
-    assert build["scratch_mib_per_chip"] < 32768**2 / 2**20  # one byte for each pair of tokens
+    assert build["kernels"] == {"tpu_custom_call": 3}
+    assert build["scratch_mib"] < 32768**2 / 2**20  # one byte for each pair of tokens
