@@ -48,7 +48,7 @@ def _as_one(name: str, digests: list[str]) -> Fingerprint:
 
 def _digest(path: epath.Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def _sampled_digest(path: epath.Path) -> str:
