@@ -71,7 +71,7 @@ def TableSpec(
     """
 
     def table(metrics: Metrics) -> parts.Table:
-        found = {}
+        found: Metrics = {}
         for name, path in rows.items():
             part = parts.at(metrics, path.removesuffix("*"))
             members = part if path.endswith("*") else {"": part}

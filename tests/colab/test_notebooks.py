@@ -24,7 +24,7 @@ def settings_of(flags):
 
 
 def test_the_hijack_notebook_shows_an_item_before_and_after_training(tmp_path, train_flags, monkeypatch):
-    one_item = 'SEARCHED = {"data.limit": 1, "bench.conversations": 10}'
+    one_item = 'SEARCHED["data.limit"] = 1'
     text, shown = outputs("hijack", tmp_path, settings_of(train_flags), monkeypatch, one_item)
     assert "planted user" in text and text.count("Polluted:") == 2
     assert (tmp_path / "runs/demo/hf/config.json").exists()
