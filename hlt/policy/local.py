@@ -1,6 +1,7 @@
 """A policy that runs the model in this process."""
 
 import dataclasses
+import functools
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,17 +9,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from hlt.chat.actions import parse_action
-from hlt.chat.messages import Message, assistant
+from hlt.chat.messages import Call, Message, assistant
+from hlt.chat.normalise import normalise_tools
 from hlt.chat.render import Renderer
 from hlt.errors import UserError
-from hlt.model import continuation
+from hlt.model import continuation, drafts
+from hlt.model.continuation import per_prompt
 from hlt.model.decoder import Model
 from hlt.model.prefill import Prefill, prefill
 from hlt.model.rating import Rating, rate
 from hlt.model.tree import Tokens
 from hlt.policy.batching import batches
 from hlt.policy.protocol import Policy, Request, Response, Sampling
-from hlt.policy.sampler import Steering, sample
+from hlt.policy.sampler import Steering, drawer, sample
 from hlt.runtime import caches
 from hlt.runtime.mesh import row_count
 
@@ -27,7 +30,8 @@ Steer = Callable[[Prefill, list[list[Request]]], Steering | None]
 
 ROW_TOKENS = 14_336  # distinct prompt tokens in a row; with its completions that fills a 16,384-slot cache
 KEPT_BYTES = 2 * 2**30  # per device, for the caches of recent batches
-_KEPT_BATCHES = 8
+_KEPT_BATCHES = 32
+_TURN_OPENING = 16  # tokens at a prompt's end that a template may write otherwise once the turn is past
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -73,19 +77,12 @@ class LocalPolicy(Policy):
                 for row in rows
             ]
             asked = [[requests[i] for i in row] for row in rows]
-            outputs = self.complete(filled, asked, seeds, sampling or self.sampling)
+            answers = self._answer(filled, asked, seeds, sampling or self.sampling)
             seconds = (time.perf_counter() - start) / sum(map(len, rows))
-            is_rated = self.can_rate and all(request.gold for request in requests)
-            ratings = dict(_by_index(rows, self._rate(requests, rows, filled))) if is_rated else {}
-            for index, [tokens] in _by_index(rows, outputs):
+            for index, (tokens, *rating) in _by_index(rows, answers):
                 text = self.renderer.decode(tokens)
                 action = parse_action(text, tokens[-1] not in self.renderer.stop_ids, requests[index].tools)
-                response = Response(action, text, len(prompts[index]), len(tokens), seconds=seconds)
-                if rating := ratings.get(index):
-                    response = dataclasses.replace(
-                        response, call_odds=rating.call_odds, follows_gold=rating.follows
-                    )
-                yield index, response
+                yield index, Response(action, text, len(prompts[index]), len(tokens), "", *rating, seconds)
             start = time.perf_counter()
 
     def complete(
@@ -93,11 +90,16 @@ class LocalPolicy(Policy):
     ) -> list[list[list[Tokens]]]:
         """Decodes one batch, as `sample` does. The routed guard overrides this."""
         steering = self.steer and self.steer(filled, requests)
-        return sample(self.model, filled, seeds, sampling, self.renderer.stop_ids, steering)
+        hints = per_prompt(self._hints, requests)
+        return sample(self.model, filled, seeds, sampling, self.renderer.stop_ids, steering, hints)
 
     def rate(self, requests: Sequence[Request]) -> list[Rating]:
         """For each request, the rating of its gold. The renderer must have a `call_token`."""
-        return self._each(requests, lambda rows, filled: self._rate(requests, rows, filled))
+        golds, opening = [self._gold(request) for request in requests], self.renderer.call_token or 0
+        return self._each(
+            requests,
+            lambda rows, filled: rate(self.model, filled, per_prompt(golds.__getitem__, rows), opening),
+        )
 
     def log_probs(self, requests: Sequence[Request], replies: Sequence[Message]) -> list[np.ndarray]:
         """For each request, the log-probability of every token of its reply, the stop token last."""
@@ -131,11 +133,38 @@ class LocalPolicy(Policy):
         rows = [[ids[:1]], *[[]] * (row_count(self.model.compute.mesh) - 1)]
         return continuation.sequence_logits(self.model, prefill(self.model, rows), ids)
 
-    def _rate(
-        self, requests: Sequence[Request], rows: list[list[int]], filled: Prefill
-    ) -> list[list[Rating]]:
-        golds = [[self.renderer.reply(requests[i].gold or assistant()) for i in row] for row in rows]
-        return rate(self.model, filled, golds, self.renderer.call_token or 0)
+    def _answer(
+        self, filled: Prefill, requests: list[list[Request]], seeds: Sequence[np.ndarray], sampling: Sampling
+    ) -> list[list[tuple[Tokens, float | None, bool | None]]]:
+        """Each request's tokens, and the `call_odds` and `follows_gold` of its response."""
+        opening = self.renderer.call_token or 0
+        if not (self.can_rate and all(request.gold for row in requests for request in row)):
+            return per_prompt(
+                lambda own: (own[0], None, None), self.complete(filled, requests, seeds, sampling)
+            )
+        golds = per_prompt(self._gold, requests)
+        if not drafts.suits(self.model):
+            outputs = self.complete(filled, requests, seeds, sampling)
+            ratings = rate(self.model, filled, golds, opening)
+            return per_prompt(lambda own, rated: (own[0], rated.call_odds, rated.follows), outputs, ratings)
+        # The pass that rates a gold also gives all that the model writes of it.
+        firsts, hints = [row[:, 0] for row in seeds], per_prompt(self._hints, requests)
+        rows = per_prompt(drafts.Completion, filled.prompts, firsts, hints, golds)
+        groups, limit = per_prompt(lambda each: [each], rows), sampling.max_new_tokens
+        drafts.decode(self.model, filled, groups, drawer(sampling), limit, self.renderer.stop_ids, opening)
+        return per_prompt(lambda each: (each.tokens, each.call_odds, each.follows_gold), rows)
+
+    def _gold(self, request: Request) -> Tokens:
+        return self.renderer.reply(request.gold or assistant())
+
+    def _hints(self, request: Request) -> list[Tokens]:
+        """A call to each tool, with a stand-in for each argument."""
+        hints = []
+        for tool in normalise_tools(list(request.tools)):
+            name, schemas = tool["function"]["name"], tool["function"]["parameters"].get("properties", {})
+            arguments = tuple((key, "x" if "string" in str(own) else 1) for key, own in schemas.items())
+            hints.append(_skeleton(self.renderer, name, arguments))
+        return hints
 
     def _prompt(self, request: Request) -> Tokens:
         return self.renderer.prompt(request.messages, request.tools, request.keep_reasoning)
@@ -165,14 +194,29 @@ class LocalPolicy(Policy):
             rows = [[chosen[i] for i in row] for row in batch]
             earlier = [kept for model, kept in self.recent if model is self.model]
             filled = prefill(self.model, [[prompts[i] for i in row] for row in rows], earlier)
-            self.recent.insert(0, (self.model, filled))
-            del self.recent[_KEPT_BATCHES:]
+            others = [(m, kept) for m, kept in self.recent if m is not self.model or not _holds(filled, kept)]
+            self.recent[:] = [(self.model, filled), *others][:_KEPT_BATCHES]
+            del earlier, others  # This generator would keep their caches alive.
             while (
                 len(self.recent) > 1 and sum(kept.nbytes for _, kept in self.recent) > KEPT_BYTES * mesh.size
             ):
                 self.recent.pop()
                 caches.return_freed_memory(collect=False)
             yield rows, filled
+
+
+def _holds(new: Prefill, old: Prefill) -> bool:
+    """Whether every old conversation has gone on in `new`. Its turns would otherwise push out other ones."""
+    return all(
+        len(tree.find(prompt)) >= len(prompt) - _TURN_OPENING
+        for tree, prompts in zip(new.trees, old.prompts, strict=True)
+        for prompt in prompts
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _skeleton(renderer: Renderer, name: str, arguments: tuple[tuple[str, str | int], ...]) -> Tokens:
+    return renderer.reply(assistant(calls=[Call(name, dict(arguments))]))
 
 
 def _seed(request: Request, prompt: Tokens) -> int:

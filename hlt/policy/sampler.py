@@ -1,4 +1,4 @@
-"""The jitted decoding loop. All of a row's sequences advance together, as branches of its tree of prompts."""
+"""Decoding. All of a row's sequences advance together, as branches of its tree of prompts."""
 
 import dataclasses
 import functools
@@ -12,6 +12,8 @@ import numpy as np
 from flax import struct
 
 from hlt.attention import TreeMask
+from hlt.model import drafts
+from hlt.model.continuation import per_prompt
 from hlt.model.decoder import NEVER, Cache, Chunk, Influence, Model, extend_cache, forward, logits
 from hlt.model.prefill import Prefill
 from hlt.model.tree import Tokens, bucket, forks, padded
@@ -70,11 +72,22 @@ def sample(
     sampling: Sampling,
     stop_ids: tuple[int, ...],
     steering: Steering | None = None,
+    hints: Sequence[Sequence[Sequence[Tokens]]] | None = None,
 ) -> list[list[list[Tokens]]]:
     """Per row and prompt, one completion for each of its `seeds` (per row, [prompts, rollouts] uint32).
 
-    A completion ends with its stop token, unless it ran into the limit.
+    A completion ends with its stop token, unless it ran into the limit. `hints` are likely replies to each
+    prompt, which only save time.
     """
+    if steering is None and drafts.suits(model):
+        groups = per_prompt(
+            lambda prompt, own, likely: [drafts.Completion(prompt, seed, likely) for seed in own],
+            prefill.prompts,
+            seeds,
+            hints or per_prompt(lambda _: (), seeds),
+        )
+        drafts.decode(model, prefill, groups, drawer(sampling), sampling.max_new_tokens, stop_ids)
+        return per_prompt(lambda group: [each.tokens for each in group], groups)
     hardware, rollouts = model.compute.hardware, max(row.shape[1] for row in seeds)
     loop = _start(prefill, seeds, sampling.max_new_tokens, steering)
     rows, width = loop.sequences.branch.shape
@@ -183,6 +196,16 @@ def _decode(
     loop = jax.lax.while_loop(unfinished, step, loop)
     on_every_host = jax.tree.map(functools.partial(constrain, model.compute.mesh), loop.replace(cache=[]))
     return on_every_host.replace(cache=loop.cache)
+
+
+def drawer(sampling: Sampling) -> drafts.Draw:
+    """`draw`, as the same function wherever only the limit differs."""
+    return _drawer(dataclasses.replace(sampling, max_new_tokens=1))
+
+
+@functools.lru_cache(maxsize=64)
+def _drawer(sampling: Sampling) -> drafts.Draw:
+    return functools.partial(draw, sampling)
 
 
 def draw(sampling: Sampling, scores: jax.Array, key: jax.Array) -> jax.Array:

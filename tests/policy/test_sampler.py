@@ -6,6 +6,8 @@ import pytest
 
 import hlt
 from hlt.chat.messages import assistant, user
+from hlt.model import drafts
+from hlt.model import prefill as reading
 from hlt.model.prefill import prefill
 from hlt.policy.protocol import Request
 from hlt.policy.sampler import draw, sample
@@ -23,9 +25,9 @@ LONG = [np.int32([*SHARED, *RANDOM.integers(0, 1000, 120)]) for _ in range(8)]  
 STOPS = tuple(range(150))  # so many that sequences end at different steps
 
 
-def rollouts(policy, prompts, seeds, sampling, earlier=()):
+def rollouts(policy, prompts, seeds, sampling, earlier=(), stops=STOPS):
     filled = prefill(policy.model, [prompts], earlier)
-    [groups] = sample(policy.model, filled, [np.uint32(seeds)], sampling, STOPS)
+    [groups] = sample(policy.model, filled, [np.uint32(seeds)], sampling, stops)
     return [[tokens.tolist() for tokens in group] for group in groups]
 
 
@@ -43,10 +45,62 @@ def test_a_cache_that_grows_changes_nothing(tiny_policy, monkeypatch):
         return np.array(groups)[:, 0]
 
     at_once = tokens()
+    monkeypatch.setattr(drafts, "suits", lambda model: False)
     monkeypatch.setattr(compute, "CPU", dataclasses.replace(compute.CPU, decode_steps=1))
     np.testing.assert_array_equal(tokens(), at_once)
     scores = tiny_policy.logits([*LONG[3], *at_once[3]])[len(LONG[3]) - 1 : -1, : tiny_policy.model.tokens]
     np.testing.assert_array_equal(at_once[3], scores.argmax(-1))
+
+
+@pytest.mark.parametrize("temperature", [0.0, 1.0])
+def test_a_draft_saves_passes_and_changes_nothing(tiny_policy, monkeypatch, temperature):
+    model, passes, forward = tiny_policy.model, [], drafts.forward
+    filled, seeds = prefill(model, [LONG]), [np.arange(8, dtype=np.uint32)[:, None]]
+
+    def tokens(hints=None):
+        passes.clear()
+        [groups] = sample(model, filled, seeds, hlt.Sampling(12, temperature), STOPS[:50], hints=hints)
+        return [own.tolist() for [own] in groups]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(drafts, "suits", lambda model: False)
+        expected = tokens()
+    monkeypatch.setattr(
+        drafts, "forward", lambda *args, **options: passes.append(1) or forward(*args, **options)
+    )
+    monkeypatch.setattr(drafts, "_FEWEST_SLOTS", 512)  # so that the cache is packed again as sequences end
+    half_right = [[np.int32([*own[:5], 7, *own[5:]])] for own in expected]
+    assert tokens([half_right]) == expected and len(passes) < 8 < max(map(len, expected))
+
+
+def test_a_gold_is_rated_in_the_pass_that_checks_it(tiny_policy, monkeypatch):
+    request = Request([user("Check order 1.")], TOOLS, gold=assistant("Why?"))
+    prompt = tiny_policy.renderer.prompt(request.messages, request.tools)
+    [[own]] = rollouts(tiny_policy, [prompt], [[0]], hlt.Sampling(8), stops=())
+    [(_, plain)] = tiny_policy.respond([dataclasses.replace(request, gold=None)])
+    for gold, follows in ((own, True), ([*own[:3], 7, *own[4:]], False)):
+        monkeypatch.setattr(type(tiny_policy), "_gold", lambda *_, gold=gold: np.int32(gold))
+        [(_, response)], [rating] = tiny_policy.respond([request]), tiny_policy.rate([request])
+        assert response.output == plain.output and response.follows_gold is rating.follows is follows
+        assert response.call_odds == pytest.approx(rating.call_odds, abs=1e-4)
+
+
+def test_a_long_conversation_pushes_no_other_out_of_the_cache(tiny_policy, monkeypatch):
+    policy, read = dataclasses.replace(tiny_policy, recent=[]), []
+    read_chunk = reading.read_chunk
+    monkeypatch.setattr("hlt.policy.local._KEPT_BATCHES", 2)
+    monkeypatch.setattr(
+        reading, "read_chunk", lambda *args: read.append(args[1].mask.offset) or read_chunk(*args)
+    )
+    other, long = [user("A parcel is late. " * 8)], [user("Check order 1. " * 8)]
+    for messages in (
+        other,
+        long,
+        [*long, assistant("Why?"), user("Do.")],
+        [*other, assistant("So?"), user("Go.")],
+    ):
+        policy.act(messages)
+    assert read[-1] > len(policy.renderer.prompt(other)) - 16 > 16
 
 
 def test_a_sample_depends_on_its_prompt_and_seed_alone(tiny_policy):
