@@ -31,7 +31,7 @@ def float32_by_default():
 
 @pytest.fixture(autouse=True)
 def short_collections():
-    """A full collection would walk all of PyTorch, transformers and JAX, for over a second each time."""
+    """A full collection would walk all of PyTorch, transformers and JAX, and every training job asks for some."""
     gc.collect()
     gc.freeze()
 

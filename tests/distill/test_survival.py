@@ -19,8 +19,6 @@ from hlt.runtime import checkpoints
 from tests.runs import losses, refusal, run, spawn, steps
 from tests.tiny import make_model
 
-pytestmark = pytest.mark.xdist_group("survival")
-
 
 @pytest.fixture(scope="module")
 def flags(train_flags):

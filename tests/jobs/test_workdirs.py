@@ -62,12 +62,10 @@ def test_a_workdir_may_hold_the_runs_own_log_and_takes_one_run_at_a_time(tmp_pat
     assert run("bench", tmp_path, LOG)["items"]
 
 
-@pytest.mark.xdist_group("workdirs")
 def test_another_method_is_refused_in_a_training_workdir(trained, capsys):
     assert "train.tokens=" in refusal(capsys, "distill:sft", trained[0], *trained[1])
 
 
-@pytest.mark.xdist_group("workdirs")
 def test_a_run_that_was_killed_is_used_only_by_naming_a_checkpoint(trained, tmp_path, capsys):
     killed = shutil.copytree(trained[0], tmp_path / "killed")
     shutil.rmtree(killed / "checkpoints/2")
@@ -80,7 +78,6 @@ def test_a_run_that_was_killed_is_used_only_by_naming_a_checkpoint(trained, tmp_
     assert run("export", tmp_path / "export", source, "--config.checkpoint=last")["step"] == 1
 
 
-@pytest.mark.xdist_group("workdirs")
 @pytest.mark.parametrize("config", ["bench", "export"])
 def test_a_full_disk_gives_a_message_and_leaves_nothing_partial(trained, tmp_path, capsys, config):
     flag = LOG if config == "bench" else f"--config.model.source={trained[0]}"
@@ -91,7 +88,6 @@ def test_a_full_disk_gives_a_message_and_leaves_nothing_partial(trained, tmp_pat
     run(config, tmp_path, flag)
 
 
-@pytest.mark.xdist_group("workdirs")
 def test_no_checkpoint_is_begun_that_the_disk_has_no_room_for(trained, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: types.SimpleNamespace(free=1000))
     assert "No space left" in refusal(capsys, "distill:opd", tmp_path, *trained[1])

@@ -14,8 +14,6 @@ import hlt
 from tests.mock_server import completion, serving
 from tests.release.stored import unpack
 
-pytestmark = pytest.mark.xdist_group("release")
-
 DIGESTS = Path(__file__).with_name("digests.json")
 LOGS = Path(__file__).with_name("conversations.jsonl")
 LOCAL = {

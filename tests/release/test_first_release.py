@@ -18,8 +18,6 @@ from hlt.runtime.workdir import flatten
 from tests.release.stored import unpack
 from tests.runs import losses
 
-pytestmark = pytest.mark.xdist_group("release")
-
 LOAD_EXAMPLE = """
 import hlt
 
