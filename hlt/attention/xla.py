@@ -5,6 +5,7 @@ m = g * q, b key blocks, k keys in a block, d head size, c rank of the bias.
 """
 
 import dataclasses
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,9 +17,10 @@ from jax import lax
 from hlt.attention import blocks
 from hlt.attention.inputs import SpanBias, TreeMask
 
-# The queries and keys in a block. A CPU's is small, so that its logits stay in a core's cache and more of the mask
-# is skipped. An accelerator's is large, because each turn of a loop is slow there.
-_CPU_BLOCK, _ACCELERATOR_BLOCK = (64, 128), (512, 2048)
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# The queries and keys in a block. A CPU's is small, to stay in the cache and skip more of the mask, but XLA spreads
+# only larger ones over cores. An accelerator's is large, because each turn of a loop is slow there.
+_CPU_BLOCK, _ACCELERATOR_BLOCK = (64 * min(_CORES, 4), 128), (512, 2048)
 # With this many queries, a CPU gains from giving each key block only the queries that see it.
 _DECODING_BATCHES = range(8, 65)
 

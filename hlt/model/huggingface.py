@@ -202,8 +202,8 @@ def _tensors(model: Model, config: dict[str, Any], dtype: Any) -> Iterator[tuple
         for stored, values in zip(_locate(config, model.stack_sizes, path), layers, strict=True):
             parts.setdefault(stored.name, {})[stored.part] = values
             if len(found := parts[stored.name]) == stored.parts:
+                joined = np.concatenate([found[i] for i in sorted(found)]) if len(found) > 1 else values
                 # safetensors writes the raw buffer, so a strided array would be scrambled.
-                joined = np.concatenate([found[part] for part in sorted(found)])
                 yield stored.name, np.ascontiguousarray(joined, dtype)
                 del parts[stored.name]
 

@@ -36,7 +36,8 @@ class Tuning:
     def initial(self, base: Model, seed: int) -> Trainable:
         """Float32, and sharing no memory with `base`."""
         shardings = jax.tree.map(lambda array: array.sharding, self.abstract(base))
-        return jax.jit(self._initial, out_shardings=shardings)(base, seed)
+        # Not one program: it would compile a random generator for every projection of every layer.
+        return jax.device_put(self._initial(base, seed), shardings)
 
     def abstract(self, base: Model) -> Trainable:
         shapes = jax.eval_shape(self._initial, base, 0)
@@ -57,7 +58,7 @@ class Tuning:
             return base.replace(lora=scale_lora(trainable, self.scale))
         return base.replace(weights=trainable)
 
-    def _initial(self, base: Model, seed: jax.Array) -> Trainable:
+    def _initial(self, base: Model, seed: int) -> Trainable:
         if self.rank:
             return init_lora(base, self.rank, self.frozen, jax.random.key(seed))
         return jax.tree.map(lambda weight: jnp.array(weight, jnp.float32), base.weights)
