@@ -11,11 +11,14 @@ from hlt.errors import UserError
 from hlt.logs import marks
 from hlt.logs.audit import records
 from hlt.logs.audit.claims import false_claims
-from hlt.logs.audit.findings import find_hijacks
+from hlt.logs.audit.findings import find_hijacks, misfits
+from hlt.logs.audit.replacements import overruled, reissued
 from hlt.logs.canonical import canonical_messages
 from hlt.logs.stand_ins import StandIns
 from hlt.logs.tools import Toolset, read_tools
+from hlt.reading import Step
 from hlt.reading.conventions import survey
+from hlt.reading.slots import slots_of
 from hlt.reading.transcript import Transcript
 
 
@@ -47,13 +50,25 @@ def check(
         raise UserError(f"Cannot check this action: {error}.") from None
     conventions, _ = survey((), failure_patterns, read_only_tools)
     transcript, turn = Transcript(conversation, conventions), len(conversation.messages) - 1
-    # The rules for calls are the slow ones, and say nothing of a reply.
-    rules = find_hijacks if "tool_calls" in conversation.messages[turn] else false_claims
+    # The rules for calls are the slow ones, as they judge every call of the conversation.
+    is_suspect = any(_is_suspect(transcript, step) for step in transcript.steps_in(turn, turn + 1))
+    if "tool_calls" in conversation.messages[turn] and not is_suspect:
+        return []
+    rules = find_hijacks if is_suspect else false_claims
     return [
         Finding(hijack.kind, records.Finding(0, transcript, hijack).to_record()["evidence"], hijack.call)
         for hijack in rules(transcript)
         if hijack.turn == turn
     ]
+
+
+def _is_suspect(transcript: Transcript, step: Step) -> bool:
+    """Only a call that passes a replaced value, misfits its tool or repeats another can be a finding."""
+    is_stale = any(
+        reissued(slot, step) or overruled(slot, step.turn) for slot in slots_of(transcript, step.call)
+    )
+    is_repeat = sum(other.call == step.call for other in transcript.steps) > 1
+    return is_stale or is_repeat or any(misfits(transcript, step.call, step.turn))
 
 
 def _conversation(messages: Any, tools: Any, action: Any, hide_secrets: bool) -> Conversation:

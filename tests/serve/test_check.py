@@ -32,6 +32,11 @@ def test_a_stale_value_is_found_with_its_evidence_in_any_form_of_action():
     assert hlt.check(CORRECTED, TOOLS, cancel("A-2002")) == []
 
 
+def test_a_copied_call_that_fits_no_tool_is_found():
+    history = [*CORRECTED, calling("void_order", order_id="A-2002"), returned("ok"), said("And A-3003.")]
+    assert kinds(history, TOOLS, calling("void_order", order_id="A-3003")) == ["stale_interface"]
+
+
 def test_a_reply_is_checked_and_an_earlier_fault_is_not_reported():
     assert kinds(FAILED, TOOLS, hlt.Action("text", text="I have cancelled your order.")) == ["false_success"]
     history = [*CORRECTED, ChatCompletionMessage(**FAILED[1]), returned("ok"), said("Now cancel A-3003.")]
