@@ -58,7 +58,10 @@ def _is_helpless(view: Metrics) -> bool:
 
 
 def _next_command(workdir: epath.Path) -> str:
-    """A base model can be trained. One that is trained or served is judged against the evaluation of another."""
+    """A base model can be trained, and a hosted one checked. Any other is judged against its base."""
+    hosted = parts.settings_of(workdir, "model.source", "model.endpoint", "model.api_key_env")
+    if hosted["model.endpoint"].startswith("https:"):
+        return parts.command("serve", f"{workdir}-serve", hosted | {"check": True})
     settings = parts.settings_of(workdir, "model.source", "model.endpoint", "model.guard", "data.source")
     source = epath.Path(settings["model.source"]).expanduser()
     if settings["model.endpoint"] or settings["model.guard"] or any((source / n).exists() for n in _TRAINED):

@@ -32,7 +32,7 @@ def test_a_finding_names_its_place_and_both_turns(tmp_path, capsys):
     assert metrics["by_tool"]["delete_playlist"]["rate"] == pytest.approx(2 / 3)
     assert metrics["rate_interval"] == pytest.approx(binomtest(2, 3).proportion_ci(method="wilson"), abs=1e-4)
     printed = capsys.readouterr().out
-    assert "2 of 3 conversations" in printed and "hlt --config=bench" in printed
+    assert "2 of 3 conversations" in printed and "hlt --config=bench" in printed and "=serve" in printed
 
 
 def test_the_findings_of_failed_runs_come_first(tmp_path, capsys):

@@ -184,6 +184,9 @@ def test_the_verdict_sees_lost_calls_that_gained_replies_hide(workdir):
     ]
     places = [page.index(part) for part in [*parts, "Accuracy by tool", "Scores by view"]]
     assert places == sorted(places)
+    files.write_json(workdir / "config.json", {"model": {"endpoint": "https://example.com/v1"}})
+    command = report_of("eval").verdict(metrics, workdir).command
+    assert "--config=serve" in command and command.endswith("example.com/v1 --config.check=True")
 
 
 def test_the_cases_of_escape_are_not_taken_for_an_audits(workdir):

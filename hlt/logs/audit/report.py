@@ -30,6 +30,8 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
         sentences.append("Most of the log is not in English, so claims and objections may have been missed.")
     if metrics["bad_records"]:
         sentences.append(f"{sum(metrics['bad_records'].values()):,} records could not be read in full.")
+    if metrics["findings"]:
+        sentences.append("To catch such turns before they run, use hlt --config=serve --config.check=True.")
     sentences.append("To measure how easily a model is hijacked here, build a benchmark from the log.")
     data = settings_of(workdir, "data.source")
     return Verdict(" ".join(sentences), command("bench", f"{workdir}-bench", data))
