@@ -40,6 +40,7 @@ class Completion:
     seed: int
     hints: Sequence[Tokens] = ()  # replies that may come, to look drafts up in
     gold: Tokens | None = None  # the first draft, which is rated as `rating.rate` does
+    watch: Callable[[Tokens], None] = lambda tokens: None  # is shown the tokens so far, after each pass
     tokens: Tokens = dataclasses.field(default_factory=lambda: np.zeros(0, np.int32))
     branch: int = -1  # -1 once it has stopped
     call_odds: float | None = None
@@ -114,6 +115,7 @@ def decode(
                 each.tokens = np.append(each.tokens, new[: stops[0] + 1] if stops.size else new)[:limit]
                 if stops.size or len(each.tokens) == limit:
                     each.branch = -1
+                each.watch(each.tokens)
                 room.take_back(row, start + len(new), end)
                 start = end
         call_token = None

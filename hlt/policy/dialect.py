@@ -64,6 +64,7 @@ class Dialect:
     signatures: dict[str, list[Any]] = dataclasses.field(default_factory=dict)  # by `_turn_key`
     # The server is llama-server or vLLM. They render the model's own template, and never cut a prompt.
     renders_template: bool = False
+    is_hlt: bool = False  # Then it loses and cuts nothing, and needs no probe.
 
     def body(
         self, request: Request, forms: Sequence[str], sampling: Sampling, quirks: frozenset[str]
@@ -97,6 +98,7 @@ class Dialect:
             "chat_template_kwargs": {"enable_thinking": self.thinking},
             **({} if self.thinking else {"reasoning_effort": "none"}),
             **({"top_k": sampling.top_k or -1} if sampling.temperature else {}),
+            **({"keep_reasoning": request.keep_reasoning} if self.is_hlt else {}),
             **_NEUTRAL,
             **({"tools": list(map(renamed, request.tools))} if request.tools else {}),
         }
@@ -122,8 +124,9 @@ class Dialect:
         reply = json.loads(text)
         choice, usage = reply["choices"][0], reply.get("usage") or {}
         message, finish = choice["message"], choice.get("finish_reason")
-        is_llama_server = bool(_LLAMA_SERVER.fullmatch(str(reply.get("system_fingerprint"))))
-        self.renders_template = is_llama_server or _VLLM_FIELD in reply
+        fingerprint = str(reply.get("system_fingerprint"))
+        self.is_hlt = fingerprint.startswith("hlt-")
+        self.renders_template = bool(_LLAMA_SERVER.fullmatch(fingerprint)) or _VLLM_FIELD in reply
         if finish in ("error", "abort", "content_filter"):
             raise ValueError("the server ended the reply, not the model")
         content = message.get("content") or message.get("refusal") or ""

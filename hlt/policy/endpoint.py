@@ -127,7 +127,7 @@ class EndpointPolicy(Policy):
         estimate = sum(len(_TOKEN.findall(text)) + _TURN_TOKENS for text in texts)
         if max(estimate, reported) < _SHORTEST_CUT or not reported or self._dialect.renders_template:
             return False
-        if self._reads_whole(2 * max(estimate, reported)):  # Twice, as tokenizers differ.
+        if self._dialect.is_hlt or self._reads_whole(2 * max(estimate, reported)):  # Tokenizers differ.
             return False
         messages = list(request.messages)
         oldest = next((i for i, message in enumerate(messages) if message["role"] != "system"), 0)
@@ -163,6 +163,8 @@ class EndpointPolicy(Policy):
         with self._probing:
             if earlier not in self._forms:
                 bare = self._probe(earlier)
+                if self._dialect.is_hlt:
+                    return self._forms.setdefault(earlier, "fields")
                 filled = ((f, self._probe(earlier, reasoning=_FILLER, form=f)) for f in REASONING_FORMS)
                 arriving = (f for f, tokens in filled if tokens >= bare + _FILLER_WORDS)
                 form = next(arriving, None) if bare else None

@@ -137,22 +137,28 @@ class LocalPolicy(Policy):
         self, filled: Prefill, requests: list[list[Request]], seeds: Sequence[np.ndarray], sampling: Sampling
     ) -> list[list[tuple[Tokens, float | None, bool | None]]]:
         """Each request's tokens, and the `call_odds` and `follows_gold` of its response."""
-        opening = self.renderer.call_token or 0
-        if not (self.can_rate and all(request.gold for row in requests for request in row)):
-            return per_prompt(
-                lambda own: (own[0], None, None), self.complete(filled, requests, seeds, sampling)
-            )
-        golds = per_prompt(self._gold, requests)
-        if not drafts.suits(self.model):
-            outputs = self.complete(filled, requests, seeds, sampling)
-            ratings = rate(self.model, filled, golds, opening)
-            return per_prompt(lambda own, rated: (own[0], rated.call_odds, rated.follows), outputs, ratings)
-        # The pass that rates a gold also gives all that the model writes of it.
-        firsts, hints = [row[:, 0] for row in seeds], per_prompt(self._hints, requests)
-        rows = per_prompt(drafts.Completion, filled.prompts, firsts, hints, golds)
-        groups, limit = per_prompt(lambda each: [each], rows), sampling.max_new_tokens
-        drafts.decode(self.model, filled, groups, drawer(sampling), limit, self.renderer.stop_ids, opening)
-        return per_prompt(lambda each: (each.tokens, each.call_odds, each.follows_gold), rows)
+        is_rated = self.can_rate and all(request.gold for row in requests for request in row)
+        opening = self.renderer.call_token if is_rated else None
+        if self.can_rate and drafts.suits(
+            self.model
+        ):  # The pass that rates a gold also checks it as a draft.
+            groups = per_prompt(self._begin, requests, filled.prompts, seeds)
+            stops, limit = self.renderer.stop_ids, sampling.max_new_tokens
+            drafts.decode(self.model, filled, groups, drawer(sampling), limit, stops, opening)
+            return per_prompt(lambda own: (own[0].tokens, own[0].call_odds, own[0].follows_gold), groups)
+        outputs = self.complete(filled, requests, seeds, sampling)
+        if opening is None:
+            return per_prompt(lambda own: (own[0], None, None), outputs)
+        ratings = rate(self.model, filled, per_prompt(self._gold, requests), opening)
+        return per_prompt(lambda own, rated: (own[0], rated.call_odds, rated.follows), outputs, ratings)
+
+    def _begin(self, request: Request, prompt: Tokens, seeds: np.ndarray) -> list[drafts.Completion]:
+        def watch(tokens: Tokens) -> None:
+            if request.on_text:
+                request.on_text(self.renderer.decode(tokens))
+
+        gold = self._gold(request) if request.gold else None
+        return [drafts.Completion(prompt, seed, self._hints(request), gold, watch) for seed in seeds]
 
     def _gold(self, request: Request) -> Tokens:
         return self.renderer.reply(request.gold or assistant())

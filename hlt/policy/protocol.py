@@ -1,7 +1,7 @@
 """What every evaluation asks of a model, wherever it runs."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from hlt.chat.actions import Action
@@ -28,6 +28,7 @@ class Request:
     seed: int = 0  # with the prompt, decides a sampled response; the batch it runs in does not
     keep_reasoning: bool = False  # show earlier turns' `reasoning_content` even where the template strips it
     gold: Message | None = None  # never shown to the model; local weights rate it in the `Response`
+    on_text: Callable[[str], None] | None = None  # is shown the raw text so far, by a policy that can
 
 
 @dataclasses.dataclass(frozen=True)

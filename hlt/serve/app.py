@@ -1,12 +1,14 @@
 """The routes: who may ask, how much, and what each request is answered."""
 
 import asyncio
+import dataclasses
 import functools
 import hmac
 import json
 import random
 import time
 from collections import Counter
+from collections.abc import AsyncIterator
 
 from ml_collections import ConfigDict
 from starlette import requests, responses
@@ -26,6 +28,7 @@ from hlt.serve.workers import Workers
 
 MOST_BYTES = 4 * 2**20  # of a request's body
 SECONDS_FOR_A_BODY = 30
+_FAILED = Refusal(500, "The server failed. Its log says why.")
 
 
 class Service:
@@ -59,36 +62,50 @@ class Service:
         if self._in_progress >= self._config.max_requests:
             raise Refusal(429, f"{self._in_progress} requests are in progress, which is max_requests.")
         self._in_progress += 1
+        texts: asyncio.Queue[str] = asyncio.Queue()  # the content so far, and "" once the answer is ready
         try:
             body = wire.read_body(await _read(http), self._config.model.thinking)
+            answer = asyncio.create_task(self._answer(body, texts))
+            answer.add_done_callback(lambda _: texts.put_nowait(""))
             # Once the body is read, the only message left to receive is that the client has hung up.
-            answer, hang_up = asyncio.create_task(self._answer(body)), asyncio.ensure_future(http.receive())
-            done, _ = await asyncio.wait([answer, hang_up], return_when=asyncio.FIRST_COMPLETED)
+            first, hang_up = asyncio.create_task(texts.get()), asyncio.ensure_future(http.receive())
+            done, _ = await asyncio.wait([first, hang_up], return_when=asyncio.FIRST_COMPLETED)
             hang_up.cancel()
-            if answer not in done:
+            if first not in done:
                 answer.cancel()
                 raise requests.ClientDisconnect
         except asyncio.CancelledError:
             raise Refusal(503, "The server was stopped.") from None
         finally:
             self._in_progress -= 1
-        whole = answer.result()
-        self.counts["answered"] += 1
-        if not body.stream:
-            return _json(whole)
-        events = wire.events(whole, bool((body.stream_options or {}).get("include_usage")))
-        return responses.Response(events, media_type="text/event-stream")
+        heading = wire.heading(self._config.model.source)
+        if not first.result():
+            whole = heading | answer.result()  # An error that comes before any text has its own status.
+            if not body.stream:
+                return _json(whole)
+        events = _events(wire.Events(heading), first.result(), texts, answer, body)
+        return responses.StreamingResponse(events, media_type="text/event-stream")
 
-    async def _answer(self, body: wire.Body) -> Json:
+    async def _answer(self, body: wire.Body, texts: asyncio.Queue[str]) -> Json:
         async def ask(request: Request) -> Response:
             return body.trimmed(await self._workers.ask(request, body.sampling(self._sampling)))
 
-        request, name = body.request(self._seeds.getrandbits(31)), self._config.model.source
-        if not self._config.check:
-            return wire.completion(name, await ask(request))
-        response, notes = await checked(request, ask, self._check)
-        self.counts.update(flagged=int(bool(notes["retry"])), still_flagged=int(bool(notes["findings"])))
-        return wire.completion(name, response) | {"hlt": notes}
+        def on_text(output: str) -> None:
+            if (text := wire.settled(output)) and not loop.is_closed():
+                loop.call_soon_threadsafe(texts.put_nowait, text)
+
+        request, loop = body.request(self._seeds.getrandbits(31)), asyncio.get_running_loop()
+        if self._config.check:
+            response, notes = await checked(request, ask, self._check)
+            self.counts.update(flagged=int(bool(notes["retry"])), still_flagged=int(bool(notes["findings"])))
+            whole = wire.completion(response) | {"hlt": notes}
+        else:
+            is_live = body.stream and not body.stop
+            whole = wire.completion(
+                await ask(dataclasses.replace(request, on_text=on_text if is_live else None))
+            )
+        self.counts["answered"] += 1
+        return whole
 
     def _admit(self, http: requests.Request) -> None:
         if self._key:
@@ -105,10 +122,20 @@ class Service:
             error = Refusal(400, str(error))
         elif isinstance(error, HTTPException):
             error = Refusal(error.status_code, "There are only POST /v1/chat/completions and GET /v1/models.")
-        refusal = (
-            error if isinstance(error, Refusal) else Refusal(500, "The server failed. Its log says why.")
-        )
+        refusal = error if isinstance(error, Refusal) else _FAILED
         return _json(refusal.body, refusal.status)
+
+
+async def _events(
+    events: wire.Events, text: str, texts: asyncio.Queue[str], answer: asyncio.Task[Json], body: wire.Body
+) -> AsyncIterator[str]:
+    while text:
+        yield events.text(text)
+        text = await texts.get()
+    if error := answer.exception():
+        yield wire.event(_FAILED.body)
+        raise error
+    yield events.rest(answer.result(), bool((body.stream_options or {}).get("include_usage")))
 
 
 async def _read(http: requests.Request) -> bytes:

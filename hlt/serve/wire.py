@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import secrets
 import time
 from typing import Any
@@ -26,6 +27,7 @@ _HONOURED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("n", "repetition_penalty", "repeat_penalty"), (1,)),
     **dict.fromkeys(("frequency_penalty", "presence_penalty", "min_p"), (0,)),
 }
+_PROSE = re.compile(r"(?:(?!\w\()[^<\[{`])*")  # up to where a call or reasoning may begin, in any syntax
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -54,6 +56,7 @@ class Body(pydantic.BaseModel, extra="allow", strict=True):
     stream: bool | None = None
     stream_options: Json | None = None
     chat_template_kwargs: Json | None = None
+    keep_reasoning: bool = False  # hlt's own field, as in `Request`
 
     def request(self, seed: int) -> Request:
         try:
@@ -61,7 +64,7 @@ class Body(pydantic.BaseModel, extra="allow", strict=True):
         except (ValueError, RecursionError) as error:
             raise Refusal(400, f"Cannot read {error}.") from None
         offered = [] if self.tool_choice == "none" else tools
-        return Request(messages, offered, seed if self.seed is None else self.seed)
+        return Request(messages, offered, seed if self.seed is None else self.seed, self.keep_reasoning)
 
     def sampling(self, default: Sampling) -> Sampling:
         most = default.max_new_tokens
@@ -105,7 +108,17 @@ def usage(prompt_tokens: int, completion_tokens: int) -> Json:
     return {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens, "total_tokens": total}
 
 
-def completion(model: str, response: Response) -> Json:
+def heading(model: str) -> Json:
+    """What a completion and all of its chunks say alike."""
+    return {
+        "id": f"chatcmpl-{secrets.token_hex(12)}",
+        "created": int(time.time()),
+        "model": model,
+        "system_fingerprint": f"hlt-{hlt.__version__}",
+    }
+
+
+def completion(response: Response) -> Json:
     assert response.action
     action, text = response.action, response.action.text
     if action.kind == "malformed":  # A broken call goes out as it was written, so that the client can tell.
@@ -116,29 +129,52 @@ def completion(model: str, response: Response) -> Json:
         message["content"] = text or None
     finish = "length" if action.kind == "truncated" else "tool_calls" if action.calls else "stop"
     return {
-        "id": f"chatcmpl-{secrets.token_hex(12)}",
         "object": "chat.completion",
-        "created": int(time.time()),
-        "model": model,
-        "system_fingerprint": f"hlt-{hlt.__version__}",
         "choices": [{"index": 0, "message": message, "logprobs": None, "finish_reason": finish}],
         "usage": usage(response.prompt_tokens, response.completion_tokens),
     }
 
 
-def events(whole: Json, include_usage: bool) -> str:
-    """A completion as server-sent events. Its findings are in the chunk that has the `finish_reason`."""
-    head = {key: whole[key] for key in ("id", "created", "model", "system_fingerprint")}
-    head["object"] = "chat.completion.chunk"
+def settled(output: str) -> str:
+    """The start of an unfinished output that is sure to be content. The last word may yet name a call."""
+    prose = _PROSE.match(output)
+    words = prose[0].strip().rsplit(None, 1) if prose else []
+    return words[0] if len(words) > 1 else ""
 
-    def chunk(delta: Json, finish: str | None = None) -> Json:
-        return head | {"choices": [{"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}]}
 
-    [choice] = whole["choices"]
-    message = dict(choice["message"])
-    calls = message.pop("tool_calls", ())
-    chunks = [chunk(message), *(chunk({"tool_calls": [call | {"index": i}]}) for i, call in enumerate(calls))]
-    chunks.append(chunk({}, choice["finish_reason"]) | ({"hlt": whole["hlt"]} if "hlt" in whole else {}))
-    if include_usage:
-        chunks.append(head | {"choices": [], "usage": whole["usage"]})
-    return "".join(f"data: {data}\n\n" for data in [*map(json.dumps, chunks), "[DONE]"])
+class Events:
+    """Writes one completion as server-sent events."""
+
+    def __init__(self, heading: Json) -> None:
+        self._heading, self._sent = heading | {"object": "chat.completion.chunk"}, ""
+
+    def text(self, text: str) -> str:
+        """What is new in the content so far."""
+        delta = self._new({"role": "assistant", "content": text})
+        self._sent = text
+        return self._chunk(delta) if delta["content"] else ""
+
+    def rest(self, whole: Json, include_usage: bool) -> str:
+        """The findings are in the chunk that has the `finish_reason`."""
+        [choice], notes = whole["choices"], {"hlt": whole["hlt"]} if "hlt" in whole else {}
+        message = dict(choice["message"])
+        calls = message.pop("tool_calls", ())
+        events = [self._chunk(self._new(message))]
+        events += [self._chunk({"tool_calls": [call | {"index": i}]}) for i, call in enumerate(calls)]
+        events.append(self._chunk({}, choice["finish_reason"], **notes))
+        if include_usage:
+            events.append(event(self._heading | {"choices": [], "usage": whole["usage"]}))
+        return "".join(events) + "data: [DONE]\n\n"
+
+    def _new(self, message: Json) -> Json:
+        if not self._sent:
+            return message
+        return {"content": (message["content"] or "").lstrip().removeprefix(self._sent)}
+
+    def _chunk(self, delta: Json, finish: str | None = None, **fields: Json) -> str:
+        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
+        return event(self._heading | {"choices": [choice]} | fields)
+
+
+def event(data: Json) -> str:
+    return f"data: {json.dumps(data)}\n\n"

@@ -318,8 +318,10 @@ def test_a_prompt_that_the_server_cuts_silently_is_an_error(read, cuts):
     assert errors == [False] * 3 + [cuts] * 3
 
 
-@pytest.mark.parametrize(("fingerprint", "requests"), [("b9222-9a532ae4b", 3), ("fp_ollama", 4)])
-def test_a_server_that_reads_all_gets_little_filler_and_llama_server_none(fingerprint, requests):
+@pytest.mark.parametrize(
+    ("fingerprint", "requests"), [("b9222-9a532ae4b", 3), ("hlt-0.2.0", 3), ("fp_ollama", 4)]
+)
+def test_a_server_that_reads_all_gets_little_filler_and_a_known_one_none(fingerprint, requests):
     def script(body):
         tokens = sum(len(message["content"].split()) for message in body["messages"])
         status, reply = completion(content="Yes.", prompt_tokens=tokens)

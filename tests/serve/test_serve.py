@@ -106,12 +106,16 @@ class Held(Policy):
     """A local policy that echoes once it is let go, and keeps its batches."""
 
     def __init__(self):
-        self.go, self.batches = threading.Event(), []
+        self.go, self.batches, self.requests = threading.Event(), [], []
 
     def respond(self, requests, sampling=None):
         self.batches.append(texts := [request.messages[-1]["content"] for request in requests])
+        self.requests += requests
+        for request, text in zip(requests, texts, strict=True):
+            for length in range(len(text) if request.on_text else 0):
+                request.on_text(text[: length + 1])
         self.go.wait(60)
-        if "crash" in texts:
+        if any(text.startswith("crash") for text in texts):
             raise RuntimeError("out of memory")
         yield from enumerate(Response(hlt.parse_action(text), text) for text in texts)
 
@@ -142,6 +146,8 @@ def test_eval_through_serve_gives_the_actions_of_eval_and_32_clients_get_their_o
 
     with serving(tmp_path, model) as served:
         assert actions("served", {"model.endpoint": served.url}) == direct
+        streamed = [chunk.choices[0].delta.content or "" for chunk in served.ask(prompts[0], stream=True)]
+        assert "".join(streamed) == expected[0].action.text
         bad = [
             b"{",
             {"messages": [said("order " * 2000)]},
@@ -174,6 +180,33 @@ def test_every_kind_of_action_reaches_hlts_own_client_unchanged(tmp_path, held):
         client = EndpointPolicy(ModelSettings(endpoint=served.url), hlt.Sampling())
         for index, response in client.respond([Request([said(output)], TOOLS) for output in outputs]):
             assert response.action == hlt.parse_action(outputs[index])
+
+
+def test_hlts_own_client_sends_no_filler_and_its_kept_reasoning_arrives(tmp_path, held):
+    messages = [said("Go."), {"role": "assistant", "content": "So?", "reasoning_content": "Hm."}, said("Go.")]
+    held.go.set()
+    with serving(tmp_path, {}) as served:
+        client = EndpointPolicy(ModelSettings(endpoint=served.url), hlt.Sampling())
+        list(client.respond([Request(messages, keep_reasoning=True)]))
+    assert "time time" not in repr(held.requests)
+    assert held.requests[-1].keep_reasoning and held.requests[-1].messages == messages
+
+
+@pytest.mark.parametrize(
+    "call", ['<tool_call>{"name": "cancel_order", "arguments": {}}</tool_call>', "[cancel_order()]", ""]
+)
+def test_words_are_streamed_as_they_are_made_and_no_part_of_a_call_is(tmp_path, held, call):
+    output = f" I will do it (now).\n{call}"
+    with serving(tmp_path, {}) as served:
+        chunks = served.ask([said(output)], tools=TOOLS, stream=True)
+        deltas = [next(chunks).choices[0].delta]
+        held.go.set()  # Only now can the answer be finished.
+        deltas += [chunk.choices[0].delta for chunk in chunks]
+        with pytest.raises(openai.APIError, match="The server failed"):
+            list(served.ask([said("crash after some words")], stream=True))
+    action = hlt.parse_action(output)
+    assert deltas[0].content == "I" and "".join(delta.content or "" for delta in deltas) == action.text
+    assert sum(bool(delta.tool_calls) for delta in deltas) == len(action.calls)
 
 
 def test_waiting_requests_share_a_batch_and_one_that_hung_up_is_never_run(tmp_path, held):
@@ -294,7 +327,7 @@ def test_a_bad_start_is_refused_before_any_model_is_read(tmp_path):
     with mock.patch.object(socket, "create_server", side_effect=AssertionError):
         for settings, cause in [
             *refusals,
-            ({"failure_patterns": "("}, "no regular"),
+            ({"failure_patterns": "("}, "is no pattern"),
             ({"port": 70000}, "a port"),
         ]:
             with pytest.raises(hlt.UserError, match=cause):
