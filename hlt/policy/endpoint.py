@@ -61,7 +61,8 @@ class EndpointPolicy(Policy):
     ) -> Iterator[tuple[int, Response]]:
         def answer(index: int) -> tuple[int, Response]:
             request, sent_as_text = requests[index], CALLS_AS_TEXT in self._dialect.quirks
-            start = time.perf_counter()
+            filled = [message | {"content": message.get("content") or ""} for message in request.messages]
+            request, start = dataclasses.replace(request, messages=filled), time.perf_counter()
             response = self._complete(request, sampling or self.sampling)
             response = dataclasses.replace(response, seconds=time.perf_counter() - start)
             has_calls = any(message.get("tool_calls") for message in request.messages)
