@@ -319,17 +319,17 @@ def test_a_prompt_that_the_server_cuts_silently_is_an_error(read, cuts):
 
 
 @pytest.mark.parametrize(
-    ("fingerprint", "requests"), [("b9222-9a532ae4b", 5), ("hlt-0.2.0", 3), ("fp_ollama", 4)]
+    ("fingerprint", "requests"), [("b9222-9a532ae4b", 3), ("hlt-0.2.0", 3), ("fp_ollama", 4)]
 )
-def test_a_server_that_reads_all_gets_little_filler_and_hlts_own_none(fingerprint, requests):
+def test_a_server_that_reads_all_gets_little_filler_and_a_known_one_none(fingerprint, requests):
     def script(body):
         tokens = sum(len(message["content"].split()) for message in body["messages"])
         status, reply = completion(content="Yes.", prompt_tokens=tokens)
         return status, reply | {"system_fingerprint": fingerprint}
 
-    called = assistant(calls=[Call("f", {})]) | {"content": None}  # as the exam's calls are written
+    silent = assistant() | {"content": None}  # The exam's calls have such content.
     with serving(script) as server:
-        ask(server.url, [Request(number_calls([user("word " * 2000), called, result("Done.")]))] * 3)
+        ask(server.url, [Request([user("word " * 2000), silent, user("So?")])] * 3)
     assert len(server.bodies) == requests
 
 
