@@ -33,10 +33,10 @@ class Recipe:
     )
     loss: str = setting("cross_entropy", "cross_entropy, or a name in losses.DIVERGENCES, such as forward_kl")
     top_k: int = setting(0, "the KL covers both models' top k tokens and one tail bucket; 0 is exact")
-    steps: int = setting(80, "updates of the weights", POSITIVE)
-    batch_size: int = setting(16, "items in a step, over all devices", POSITIVE)
+    steps: int = setting(140, "updates of the weights", POSITIVE)
+    batch_size: int = setting(24, "items in a step, over all devices", POSITIVE)
     original_share: float = setting(
-        0.2, "of the conversations, which the student sees in the Original view", SHARE
+        0.3, "of the conversations, which the student sees in the Original view", SHARE
     )
     reply_weight: float = setting(0.1, "of a reply's tokens, which are mostly style")
     decision_weight: float = setting(2.0, "of the choice between a call and a reply, against a call's token")
@@ -51,7 +51,7 @@ class Recipe:
         1.0, "of the gold, against an item's samples; at 0 the teacher sets the first token"
     )
     max_new_tokens: int = setting(128, "of a sample", POSITIVE)
-    learning_rate: float = setting(5e-4, "at its peak", POSITIVE)
+    learning_rate: float = setting(1.5e-4, "at its peak", POSITIVE)
     warmup: float = setting(0.1, "share of the steps; cosine decay to a tenth follows", SHARE)
     weight_decay: float = setting(0.0, "AdamW's")
     clip_norm: float = setting(1.0, "the largest norm of a gradient", POSITIVE)
