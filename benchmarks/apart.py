@@ -3,17 +3,19 @@
 import multiprocessing
 import resource
 import sys
+import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 
 def run(function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
-    """The function's figures, with the process's `peak_gib`."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(_with_peak, (function, arguments))
+    """The function's figures, with the whole process's CPU `seconds` and `peak_gib`."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_usage, function, arguments).result()
 
 
-def _with_peak(function: Callable[..., dict[str, Any]], arguments: tuple[Any, ...]) -> dict[str, Any]:
+def _with_usage(function: Callable[..., dict[str, Any]], arguments: tuple[Any, ...]) -> dict[str, Any]:
     figures = function(*arguments)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return figures | {"peak_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {"seconds": time.process_time(), "peak_gib": peak / 2**30} | figures
