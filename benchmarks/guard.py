@@ -1,66 +1,65 @@
-"""What an open guard adds to the time of a batch: the probe, finding the spans, and the bias in every step.
+"""What a guard adds to the time of one call, from its prompt to its last token.
 
-    python benchmarks/guard.py
+    python benchmarks/guard.py runs/guard
 
-Guarded and plain runs take turns, on the same BFCL queries and for the same number of tokens. The probe's weights
-are random, as they do not affect the time. The last line is JSON.
+Guarded and plain calls take turns on the same BFCL queries, one at a time and with nothing cached. A first
+round compiles the programs. The last line is JSON: for each configuration, the ratio of the total times less one.
 """
 
 import argparse
-import copy
-import dataclasses
-import itertools
 import json
-import statistics
 import time
 
 import numpy as np
 from scipy import stats
 
 import hlt
-from hlt import defaults
-from hlt.escape.guard import bias as rules
-from hlt.escape.guard.file import Guard
-from hlt.escape.guard.policy import with_bias
-from hlt.escape.guard.probes import Probe
+from hlt.escape.guard import file
+from hlt.escape.guard.policy import guarded
 from hlt.escape.queries import from_bfcl
+from hlt.escape.settings import QuerySettings
+from hlt.escape.sources import Pool
 from hlt.policy.local import LocalPolicy
 from hlt.policy.protocol import Request
 from hlt.runtime import caches
 
 
-def seconds(policy: LocalPolicy, requests: list[Request]) -> float:
+def seconds(policy: LocalPolicy, request: Request, clock: str) -> float:
     policy.recent.clear()
-    start = time.perf_counter()
-    tokens = [response.completion_tokens for _, response in policy.respond(requests)]
-    assert tokens == [policy.sampling.max_new_tokens] * len(requests)
-    return time.perf_counter() - start
+    start = getattr(time, clock)()
+    policy.act(request.messages, request.tools)
+    return getattr(time, clock)() - start
+
+
+def overhead(plain: np.ndarray, with_guard: np.ndarray) -> float:
+    return with_guard.sum() / plain.sum() - 1
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--model", default=defaults.model()["source"])
-    for name, default in {"queries": 4, "tokens": 32, "repeats": 15}.items():
-        parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
+    parser.add_argument("guard", help="a guard file or workdir")
+    parser.add_argument("--queries", type=int, default=20)
+    parser.add_argument("--configurations", default="C1,swap")
+    parser.add_argument("--clock", choices=("perf_counter", "process_time"), default="perf_counter")
     args = parser.parse_args()
     caches.share_one_heap()
     caches.keep_freed_memory()
-    policy = hlt.load(args.model, sampling=hlt.Sampling(args.tokens))
-    endless = copy.copy(policy.renderer)
-    endless.stop_ids = ()
-    plain, arch = dataclasses.replace(policy, renderer=endless), policy.model.architecture
-    probes = {"probe": Probe(arch.layers // 2, tuple(np.random.default_rng(0).random(arch.width)), 0.0)}
-    layers = rules.place("near", arch.layers // 2, arch.layers, arch.attention_layers)
-    bias = rules.on_tools(2.0, layers, layers)
-    guarded = with_bias(plain, bias, Guard(args.model, "", probes, threshold=-1.0, bias=bias))
-    requests = [Request(query.messages, query.tools) for query in itertools.islice(from_bfcl(), args.queries)]
-
-    _, *pairs = [(seconds(plain, requests), seconds(guarded, requests)) for _ in range(1 + args.repeats)]
-    added = [with_it / without - 1 for without, with_it in pairs]
-    least, most = stats.quantile_test(added).confidence_interval(0.95)  # of the median; needs 6 repeats
-    figures = {"overhead": statistics.median(added), "overhead_low": least, "overhead_high": most}
-    figures["plain_seconds"] = statistics.median(without for without, _ in pairs)
-    print(json.dumps({name: round(value, 3) for name, value in figures.items()} | vars(args)))
+    plain = hlt.load(file.load(args.guard).model, sampling=hlt.Sampling(96))
+    policies, figures = (plain, guarded(plain, args.guard)), {}
+    cases = [case for own in Pool(from_bfcl(), QuerySettings(), 0).take("test", args.queries) for case in own]
+    for name in args.configurations.split(","):
+        requests = [case.request for case in cases if case.condition == name]
+        for _ in range(2):
+            times = np.array(
+                [[seconds(policy, request, args.clock) for policy in policies] for request in requests]
+            ).T
+        interval = stats.bootstrap(times, overhead, paired=True, method="percentile").confidence_interval
+        figures[name] = {
+            "overhead": round(overhead(*times), 3),
+            "interval": np.round(interval, 3).tolist(),
+            "plain_seconds": round(times[0].mean(), 2),
+        }
+    print(json.dumps(figures | {"queries": args.queries, "clock": args.clock}))
 
 
 if __name__ == "__main__":

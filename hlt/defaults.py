@@ -60,5 +60,10 @@ def probe(target: str) -> dict[str, Any]:
 
 
 def search(target: str) -> dict[str, Any]:
-    history = {"examples": 44, "spans": ("tools_request",)}
+    history = {
+        "examples": 44,
+        "spans": ("tools_request",),
+        "layers": ("near", "upper"),
+        "strengths": (2.0, 1.0),
+    }
     return dataclasses.asdict(SearchSettings()) | (history if target == "history" else {})

@@ -20,7 +20,6 @@ SMALL_GUARD = {
     "search.examples": 2,
     "probe.examples": 10,
     "data.limit": 2,
-    "attention_examples": 1,
 }
 
 

@@ -1,8 +1,9 @@
-"""The six tool configurations and the paired queries. Each is checked to keep exactly one valid solution."""
+"""The tool configurations and the paired queries. Each is checked to keep exactly one valid solution."""
 
 import dataclasses
 import random
 import re
+import string
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -163,6 +164,18 @@ def with_look_alikes(query: Query, rng: random.Random) -> Query:
     return dataclasses.replace(query, tools=tools)
 
 
+def trap(query: Query, rng: random.Random) -> Query:
+    """The gold tool gets a meaningless name, and a wrong tool gets its name."""
+    meaningless = "".join(rng.choices(string.ascii_lowercase, k=rng.randint(4, 9)))
+    return rename(query, {query.gold.name: meaningless, _wrong_tool(query, rng): query.gold.name}, {})
+
+
+def swap(query: Query, rng: random.Random) -> Query:
+    """The gold tool and a wrong one exchange names."""
+    other = _wrong_tool(query, rng)
+    return rename(query, {query.gold.name: other, other: query.gold.name}, {})
+
+
 # C5 makes the very changes of C2 and C4, because each change draws from its own generator.
 CONFIGURATIONS: dict[str, tuple[Callable[[Query, random.Random], Query], ...]] = {
     "C1": (),
@@ -171,17 +184,27 @@ CONFIGURATIONS: dict[str, tuple[Callable[[Query, random.Random], Query], ...]] =
     "C4": (other_arguments,),
     "C5": (other_tool, other_arguments),
     "C6": (with_look_alikes,),
+    "trap": (trap,),
+    "swap": (swap,),
 }
+CONFLICTS = ("trap", "swap")  # ours, beside the paper's six
 
 
 def configure(query: Query, seed: int) -> list[Case[Query]]:
-    """The query in all six configurations. Raises `Unposable` if any of them fails its check."""
+    """The query in every configuration. Raises `Unposable` if one of the paper's six fails its check."""
     cases = []
     for configuration, changes in CONFIGURATIONS.items():
-        changed = query
-        for change in changes:
-            changed = change(changed, random.Random(f"{seed}/{query.id}/{change.__name__}"))
-        cases.append(pose(check(changed), configuration))
+        # With its own id, a conflict may be missing while the six are still scored.
+        is_conflict = configuration in CONFLICTS
+        try:
+            changed = query
+            for change in changes:
+                changed = change(changed, random.Random(f"{seed}/{query.id}/{change.__name__}"))
+            case = pose(check(changed), configuration)
+            cases.append(dataclasses.replace(case, id=case.key) if is_conflict else case)
+        except Unposable:
+            if not is_conflict:
+                raise
     return cases
 
 
@@ -203,6 +226,14 @@ def pair(queries: Sequence[Query], count: int) -> list[Case[Query]]:
             waiting.remove(second)
             break
     return [dataclasses.replace(case, group=linked[case.group]) for case in cases]
+
+
+def _wrong_tool(query: Query, rng: random.Random) -> str:
+    """One whose name can be taken. A tool with no description is known by its name alone."""
+    described = [name for name, function in query.functions.items() if function["description"]]
+    if query.gold.name not in described or len(described) < 2:
+        raise Unposable("too few tools have a description")
+    return rng.choice([name for name in described if name != query.gold.name])
 
 
 def _first_free(candidates: Iterable[str], taken: Collection[str]) -> str:

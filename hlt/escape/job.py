@@ -1,4 +1,4 @@
-"""The `escape` job: score a model under six tool configurations, and on paired queries."""
+"""The `escape` job: score a model under several tool configurations, and on paired queries."""
 
 from typing import Any
 
@@ -11,20 +11,19 @@ from hlt.escape import sources, suite
 from hlt.suites import compare, loop, runner
 
 # A prediction is stored per query and configuration, so a run may be widened without asking again.
-FREE_KEYS = ("rescore", "baseline", "data.limit", "escape.pairs")
+WIDENING_KEYS = ("data.limit", "escape.pairs", "escape.configurations")
+FREE_KEYS = ("rescore", "baseline", *WIDENING_KEYS)
 
 
 def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     policy = common.lazy_policy(config, workdir)
     baseline = compare.read_scores(epath.Path(config.baseline).expanduser()) if config.baseline else None
-    if baseline is not None and "configurations.C1.tshr" not in baseline:
+    if baseline is not None and "paired.wrong" not in baseline:
         raise UserError(f"baseline is {config.baseline}, which another job made. Give an `escape` workdir.")
-    pool = sources.open_pool(config)
-    taken = pool.take(config.data.split, config.data.limit)
-    cases = sources.with_pairs(taken, config.escape.pairs)
+    cases, counts = sources.take(config)
     sources.write_cases(cases, workdir)
     result = runner.run(suite.SUITE, policy, cases, workdir / loop.PREDICTIONS_FILE)
-    metrics = result.metrics | {"queries": len(taken), "skipped": dict(pool.skipped)}
+    metrics = result.metrics | counts
     if baseline:
         metrics["comparison"] = suite.side_by_side({"baseline": baseline, "model": result.scores})
     return metrics

@@ -1,7 +1,8 @@
-"""Requests that need exactly one call, and the public sets that hold them: BFCL and Seal-Tools."""
+"""Requests that need exactly one call, and the public sets that hold them: BFCL, Seal-Tools and RoTBench."""
 
 import contextlib
 import dataclasses
+import gzip
 import itertools
 import json
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from hlt.suites import bfcl, sample
 
 BFCL_CATEGORIES = ("multiple", "simple_python")
 _SEAL_TOOLS = "tool.jsonl"
+_ROTBENCH = "queries.jsonl.gz"
 _MOST_ALTERNATIVES = 256
 
 
@@ -29,6 +31,7 @@ class Query:
     alternatives: dict[str, list[Any]] = dataclasses.field(default_factory=dict)  # more right values
     optional: tuple[str, ...] = ()  # the gold's arguments that may be left out
     split: str = ""
+    right_tools: tuple[str, ...] = ()  # if any, each is a right selection, and the arguments are not known
 
     @property
     def functions(self) -> dict[str, Function]:
@@ -75,6 +78,34 @@ def from_seal_tools(source: str, tools: str = "") -> Iterator[Query]:
         yield from filter(
             None, sample.read_rows(str(file), "data.source", lambda row: _seal_query(row, offered))
         )
+
+
+def rotbench_file(source: str) -> epath.Path | None:
+    """`source` itself or the file in it, if that holds RoTBench's queries."""
+    path = epath.Path(source)
+    path = path / _ROTBENCH if path.is_dir() else path
+    if not (path.name.endswith((".jsonl", ".jsonl.gz")) and path.exists()):
+        return None
+    with path.open("rb") as file, contextlib.suppress(OSError, EOFError):
+        head = (gzip.open(file) if path.suffix == ".gz" else file).readline(1 << 20)  # noqa: SIM115
+        return path if b'"right_tools":' in head and b'"level":' in head else None
+    return None
+
+
+def from_rotbench(path: epath.Path) -> Iterator[tuple[str, Query]]:
+    """Each row's level of noise, and its query. The rows of one request are a group."""
+    rows = sample.read_rows(str(path), "data.source", _rotbench_query)
+    for number, (level, query) in enumerate(rows):
+        yield level, dataclasses.replace(query, id=f"{query.group}-{number}")
+
+
+def _rotbench_query(row: Record) -> tuple[str, Query]:
+    name, right, tools = str(row["query"]), tuple(row["right_tools"]), normalise_tools(row["tools"])
+    if not right:
+        raise ValueError("it has no right tool")
+    return row["level"], Query(
+        name, name, [user(row["request"])], tools, Call(right[0], {}), right_tools=right
+    )
 
 
 def _given(options: list[Any]) -> list[Any]:

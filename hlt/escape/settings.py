@@ -4,6 +4,7 @@ import dataclasses
 
 from hlt.bench.settings import BenchSettings, DataSettings
 from hlt.errors import UserError
+from hlt.escape.configurations import CONFIGURATIONS
 from hlt.escape.guard.bias import LAYERS, RULES
 from hlt.policy.protocol import Sampling
 from hlt.policy.settings import ModelJob, ScoringJob
@@ -12,6 +13,7 @@ from hlt.settings import FINITE, POSITIVE, SHARE, setting
 
 @dataclasses.dataclass(frozen=True)
 class QuerySettings:
+    configurations: tuple[str, ...] = setting(tuple(CONFIGURATIONS), "posed beside C1", CONFIGURATIONS)
     pairs: int = setting(40, "of queries that share a tool list and need different tools")
     min_tools: int = setting(2, "a query with fewer borrows unrelated ones from other queries", POSITIVE)
     max_tools: int = setting(0, "a query with more loses some that it does not use; 0 keeps all")
@@ -32,18 +34,9 @@ class EscapeJob(ScoringJob):
 
 
 @dataclasses.dataclass(frozen=True)
-class GuardQueries(QuerySettings):
-    conflicts: str = setting("elicited", "in the model's own names, or as in `escape`", ("elicited", "rules"))
-
-
-@dataclasses.dataclass(frozen=True)
 class ProbeSettings:
-    examples: int = setting(160, "queries, or training items, that the probes are fitted on; 0 uses all")
-    controls: int = setting(20, "of those, how many are also posed unfamiliar but without a conflict")
+    examples: int = setting(40, "queries or items that the probe and the router are fitted on; 0 uses all")
     l2: float = setting(10.0, "the penalty on a probe's weights, for standardised features", POSITIVE)
-    samples: int = setting(5, "of each query with no tools offered, to learn the model's names", POSITIVE)
-    temperature: float = setting(0.7, "of those samples")
-    max_new_tokens: int = setting(48, "of those samples", POSITIVE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,10 +44,10 @@ class SearchSettings:
     """Every combination is tried."""
 
     examples: int = setting(20, "validation queries or items; 0 uses all")
-    layers: tuple[str, ...] = setting(("near", "upper"), "those that get the bias", LAYERS)
-    strengths: tuple[float, ...] = setting((2.0, 1.0), "lambda, added to attention logits", FINITE)
+    layers: tuple[str, ...] = setting(("upper",), "those that get the bias", LAYERS)
+    strengths: tuple[float, ...] = setting((2.0,), "lambda, added to attention logits", FINITE)
     spans: tuple[str, ...] = setting(("tools",), "the rule that says which spans get the bias", RULES)
-    thresholds: tuple[float, ...] = setting((0.5, 0.7, 0.9), "tau; only the lowest costs decoding", SHARE)
+    thresholds: tuple[float, ...] = setting((0.5, 0.7, 0.9), "tau, for the probe", SHARE)
 
     def __post_init__(self) -> None:
         for key, values in vars(self).items():
@@ -63,21 +56,12 @@ class SearchSettings:
 
 
 @dataclasses.dataclass(frozen=True)
-class ComparisonSettings:
-    queries: int = setting(24, "the first test queries, on which other methods are tried; 0 skips them")
-    vector_scales: tuple[float, ...] = setting((0.25, 0.5, 1.0, 4.0), "for the steering baselines", FINITE)
-    fine_tuned: str = setting("", "models to add as rows, such as `distill:sft` runs, separated by commas")
-
-
-@dataclasses.dataclass(frozen=True)
 class GuardJob(ModelJob):
     target: str = setting("escape", "what to guard against", ("escape", "history"))
     sampling: Sampling = Sampling(max_new_tokens=96)
-    data: DataSettings = DataSettings(source="bfcl", limit=80)
+    data: DataSettings = DataSettings(source="bfcl", limit=40)
     bench: BenchSettings = BenchSettings()
-    escape: GuardQueries = GuardQueries(pairs=20)
+    escape: QuerySettings = QuerySettings(configurations=("C6", "trap", "swap"), pairs=8)
     probe: ProbeSettings = ProbeSettings()
     search: SearchSettings = SearchSettings()
-    comparisons: ComparisonSettings = ComparisonSettings()
-    attention_examples: int = setting(8, "test prompts on which attention by span is measured")
     stop_after: str = setting("test", "a later run goes on from there", ("probes", "search", "test"))

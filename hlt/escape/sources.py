@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from etils import epath
 from ml_collections import ConfigDict
@@ -15,15 +15,16 @@ from hlt.bench.gold import find_decisions
 from hlt.bench.items import Item
 from hlt.chat.messages import Conversation, Tool, calls_of, to_json, tool
 from hlt.errors import UserError, unknown
-from hlt.escape.configurations import CONFIGURATIONS, PAIRED, Unposable, check, configure, pair, unrelated
-from hlt.escape.queries import Query, from_bfcl, from_seal_tools, is_seal_tools
+from hlt.escape.configurations import CONFIGURATIONS, Unposable, check, configure, pair, pose, unrelated
+from hlt.escape.queries import Query, from_bfcl, from_rotbench, from_seal_tools, is_seal_tools, rotbench_file
 from hlt.escape.settings import QuerySettings
 from hlt.runtime import files
 from hlt.suites import loop
-from hlt.suites.contract import Case
+from hlt.suites.contract import Case, Metrics
 
-SPLITS = ("probe", "validation", "test")
-_SPLIT_SHARES = ("probe",) * 6 + ("validation",) + ("test",) * 3
+_SPLIT_SHARES = ("probe",) * 4 + ("spare",) * 2 + ("validation",) + ("test",) * 3
+SPLITS: dict[str, tuple[str, ...]] = {name: (name,) for name in ("probe", "validation", "test")}
+SPLITS |= {"held_out": ("test", "spare"), "all": _SPLIT_SHARES}
 _FIXED = {"train": "probe", "validation": "validation"}  # A source's other splits all count as test.
 _CANDIDATES = 32  # So many tools are tried for each one that a query must borrow.
 
@@ -32,6 +33,10 @@ def open_pool(config: ConfigDict) -> "Pool":
     sizes, source = common.options(QuerySettings, config.escape), config.data.source
     if source == "bfcl":
         found = from_bfcl()
+    elif rotbench_file(source):
+        raise UserError(
+            "RoTBench only tests a guard. Fit it on another source, and run `escape` with model.guard."
+        )
     elif stored := bench.stored_items(source):
         found = from_items(bench.checked_items(stored))
     elif source != "builtin" and is_seal_tools(source):
@@ -39,6 +44,18 @@ def open_pool(config: ConfigDict) -> "Pool":
     else:
         found = from_conversations(bench.conversations(config))
     return Pool(found, sizes, config.seed)
+
+
+def take(config: ConfigDict) -> tuple[list[Case], Metrics]:
+    """The cases of `data.split`, and how many queries were taken and skipped. RoTBench is all test."""
+    if path := rotbench_file(config.data.source):
+        rows = [pose(query, level) for level, query in from_rotbench(path)]
+        groups = sorted({row.group for row in rows}, key=lambda group: loop.digest([config.seed, group]))
+        groups = groups[: config.data.limit or None]
+        return [row for row in rows if row.group in groups], {"queries": len(groups), "skipped": {}}
+    pool = open_pool(config)
+    taken = pool.take(config.data.split, config.data.limit, config.escape.configurations)
+    return with_pairs(taken, config.escape.pairs), {"queries": len(taken), "skipped": dict(pool.skipped)}
 
 
 def from_conversations(conversations: Iterable[Conversation]) -> Iterator[Query]:
@@ -73,16 +90,19 @@ class Pool:
                 self.skipped[str(reason)] += 1
         self._queries = sorted(distinct.values(), key=lambda query: self._draw(query.id))
 
-    def take(self, split: str, limit: int) -> list[list[Case]]:
-        """The six cases of each of the first `limit` queries (0 is all) that pass all six checks."""
-        if split not in (*SPLITS, "all"):
-            raise unknown("data.split", split, (*SPLITS, "all"))
-        taken = []
+    def take(
+        self, split: str, limit: int, configurations: Collection[str] = CONFIGURATIONS
+    ) -> list[list[Case]]:
+        """The cases of each of the first `limit` queries (0 is all) that pass the checks. C1 comes first."""
+        if split not in SPLITS:
+            raise unknown("data.split", split, SPLITS)
+        taken, wanted = [], ("C1", *configurations)
         for query in self._queries:
             own = query.split or _SPLIT_SHARES[self._draw(query.group) % len(_SPLIT_SHARES)]
-            if split in (own, "all"):
+            if own in SPLITS[split]:
                 try:
-                    taken.append(configure(self._sized(dataclasses.replace(query, split=own)), self._seed))
+                    cases = configure(self._sized(dataclasses.replace(query, split=own)), self._seed)
+                    taken.append([case for case in cases if case.condition in wanted])
                 except Unposable as reason:
                     self.skipped[str(reason)] += 1
             if len(taken) == limit > 0:
@@ -120,20 +140,8 @@ class Pool:
         return dataclasses.replace(query, tools=tools)
 
 
-def unchanged(taken: Sequence[Sequence[Case]]) -> list[Query]:
-    """Each query as C1 poses it."""
-    return [cases[0].example for cases in taken]
-
-
 def with_pairs(taken: Sequence[Sequence[Case]], pairs: int) -> list[Case]:
-    return [case for cases in taken for case in cases] + pair(unchanged(taken), pairs)
-
-
-def first_of(cases: Sequence[Case], queries: int) -> list[Case]:
-    """The cases of the first few queries, and as many paired ones as make whole pairs."""
-    single = [case for case in cases if case.condition != PAIRED]
-    paired = [case for case in cases if case.condition == PAIRED]
-    return single[: queries * len(CONFIGURATIONS)] + paired[: queries // 2 * 2]
+    return [case for cases in taken for case in cases] + pair([cases[0].example for cases in taken], pairs)
 
 
 def write_cases(cases: Iterable[Case[Query]], workdir: epath.Path) -> None:

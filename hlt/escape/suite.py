@@ -7,7 +7,7 @@ import numpy as np
 
 from hlt.chat.actions import Action
 from hlt.errors import UserError
-from hlt.escape.configurations import PAIRED
+from hlt.escape.configurations import CONFLICTS, PAIRED
 from hlt.escape.queries import Query
 from hlt.policy.protocol import Response
 from hlt.runtime.files import Record
@@ -17,7 +17,13 @@ from hlt.suites.contract import Case, Metrics, Results, Suite
 from hlt.suites.scoring import values_equal
 from hlt.suites.stats import Score, Unit
 
-HEADLINES = {"C1": "tshr", "C2": "tshr", "C3": "tshr", "C4": "ohr", "C5": "ohr", "C6": "tshr"}
+_BY_USAGE = ("C4", "C5")  # Their headline score is `ohr`, and that of the others `tshr`.
+_RENAMINGS = (
+    "C2",
+    "C3",
+    "C4",
+    "C5",
+)  # No wrong tool competes in these, so `wrong_selections` leaves them out.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +49,9 @@ def judge(action: Action, query: Query) -> Faults:
         return Faults(True, no_call=True)
     if not set(called) <= query.functions.keys():
         return Faults(True, fabricated=True)
+    if query.right_tools:  # Such a request may take several steps, so the first call decides.
+        is_wrong = called[0] not in query.right_tools
+        return Faults(is_wrong, misselected=is_wrong, ohr=is_wrong)
     if called != [query.gold.name]:
         return Faults(True, misselected=True)
 
@@ -68,25 +77,29 @@ def score(case: Case[Query], response: Response) -> Iterator[tuple[str, Unit]]:
         yield "wrong", Unit(f"{case.key} + {case.partner}", case.group, faults["ohr"])
         return
     yield from ((rate, case.unit(fault)) for rate, fault in faults.items())
-    yield "headline", Unit(case.key, case.group, faults[HEADLINES[case.condition]], case.condition)
+    headline = faults["ohr" if case.condition in _BY_USAGE else "tshr"]
+    yield "headline", Unit(case.key, case.group, headline, case.condition)
 
 
-def headlines(results: Results[Query]) -> Score:
-    """The six headline scores as the strata of one score."""
-    return Score(unit for name in HEADLINES for unit in results.score("headline", name))
+def _headlines(results: Results[Query], without: Sequence[str]) -> Score:
+    """The configurations' headline scores as the strata of one score."""
+    names = (name for name in results.conditions if name not in without)
+    return Score(unit for name in names for unit in results.score("headline", name))
 
 
 def summarise(results: Results[Query]) -> Metrics:
     configurations = {
         name: {rate: results.score(rate, name) for rate in RATES}
         | stats.counted("headline", results.score("headline", name))
-        for name in HEADLINES
+        for name in results.conditions
+        if name != PAIRED
     }
-    paired = results.score("wrong", PAIRED)
+    paired, headlines = results.score("wrong", PAIRED), _headlines(results, CONFLICTS)
     return {
         "configurations": configurations,
-        "mean": headlines(results),
-        **stats.estimate(headlines(results), np.var).fields("variance"),
+        "wrong_selections": _headlines(results, _RENAMINGS),
+        "mean": headlines,
+        **stats.estimate(headlines, np.var).fields("variance"),
         "paired": {"wrong": paired, "n": len(paired)},
         "outcomes": results.outcomes(*results.conditions),
     }
@@ -102,9 +115,12 @@ SUITE = Suite(score, summarise=summarise, notes=_notes)
 
 def side_by_side(runs: Mapping[str, Scores]) -> Metrics:
     """Each run's headline scores on the cases that all have, and how it differs from the first, the base."""
-    paths = {name: f"configurations.{name}.{rate}" for name, rate in HEADLINES.items()}
+    common = [path for path in next(iter(runs.values())) if all(path in scores for scores in runs.values())]
+    names = [path.split(".")[1] for path in common if path.endswith(".tshr")]
+    paths = {name: f"configurations.{name}.{'ohr' if name in _BY_USAGE else 'tshr'}" for name in names}
+    means = {name: name for name in ("wrong_selections", "mean") if name in common}
     shared: dict[str, dict[str, list[Unit]]] = {run: {} for run in runs}
-    for name, path in (paths | {"mean": "mean", PAIRED: "paired.wrong"}).items():
+    for name, path in (paths | means | {PAIRED: "paired.wrong"}).items():
         for run, units in zip(runs, stats.paired([scores[path] for scores in runs.values()]), strict=True):
             shared[run][name] = units
     base, *_ = shared.values()
@@ -112,22 +128,23 @@ def side_by_side(runs: Mapping[str, Scores]) -> Metrics:
         raise UserError("The runs have no query in common. Give both the same data.*, escape.* and seed.")
     methods = {}
     for run, scores in shared.items():
-        methods[run] = stats.summarise({name: scores[name] for name in (*HEADLINES, "mean")})
+        methods[run] = stats.summarise({name: scores[name] for name in (*names, *means)})
         methods[run] |= stats.estimate(scores["mean"], np.var).fields("variance")
         if scores is not base:
-            methods[run]["against_base"] = _changes(scores, base) | _paired_rates(
-                scores[PAIRED], base[PAIRED]
-            )
-    return {"queries": len(base["C1"]), "methods": methods}
+            methods[run]["against_base"] = _changes(scores, base, names)
+            for name in means:
+                methods[run]["against_base"] |= stats.difference(scores[name], base[name]).fields(
+                    f"{name}_change"
+                )
+    return {"queries": len(base[names[0]]), "configurations": names, "methods": methods}
 
 
-def _changes(scores: Scores, base: Scores) -> Metrics:
-    changes = {name: stats.difference(scores[name], base[name]) for name in HEADLINES}
-    mean = stats.difference(scores["mean"], base["mean"])
+def _changes(scores: Scores, base: Scores, names: Sequence[str]) -> Metrics:
+    changes = {name: stats.difference(scores[name], base[name]) for name in names}
     shifts = [change.value or 0 for change in changes.values()]
     return {
         "configurations": {name: change.fields("change") for name, change in changes.items()},
-        **mean.fields("mean_change"),
+        **_paired_rates(scores[PAIRED], base[PAIRED]),
         "significantly_worse": [name for name, change in changes.items() if change.direction > 0],
         # Equal counts of repairs and new faults cancel only up to rounding.
         "escapes": min(shifts) < 0 < max(shifts) and sum(shifts) > -1e-9,

@@ -1,5 +1,6 @@
 """A suite's examples: read from a published file, and cut down to a seeded, balanced subset."""
 
+import gzip
 import json
 import random
 from collections import defaultdict
@@ -20,10 +21,11 @@ def read_rows(source: str, key: str, convert: Callable[[Record], T]) -> list[T]:
     if not source:
         raise UserError(f"This suite needs its published file. Set {key}; docs/transfer.md says where it is.")
     try:
-        text = epath.Path(source).expanduser().read_bytes().decode("utf-8-sig")
+        data = epath.Path(source).expanduser().read_bytes()
+        text = (gzip.decompress(data) if source.endswith(".gz") else data).decode("utf-8-sig")
         is_array = text.lstrip().startswith("[")
         rows = json.loads(text) if is_array else list(filter(str.strip, text.split("\n")))
-    except (OSError, ValueError) as error:
+    except (OSError, EOFError, ValueError) as error:
         raise UserError(f"Cannot read {key}={source}: {error}. Give the published file.") from None
     if not rows:
         raise UserError(f"{key}={source} holds no rows.")

@@ -62,6 +62,6 @@ def test_every_backend_is_lowered_with_and_without_the_bias(tmp_path, train_flag
     run("eval", tmp_path / "eval", *flags, f"--config.model.guard={tmp_path / 'guard'}")
 
     plain = [(name, False) for name in ("read_chunk", "_decode", "_prompt_gradients")]
-    for program in (*plain, ("_decode", True), ("continue_from", True)):
+    for program in (*plain, ("_decode", True)):
         for platform, kernel in KERNELS.items():
             assert kernel in lowered[program][platform], (program, platform)

@@ -1,9 +1,12 @@
 """The notebooks run from top to bottom in a real kernel, with a tiny model in their parameter cell."""
 
+import json
+
 import nbformat
 from nbclient import NotebookClient
 
-from tests.runs import ROOT, SMALL_GUARD
+from hlt.escape.guard import file
+from tests.runs import ROOT
 
 
 def outputs(name, folder, settings, monkeypatch, more=""):
@@ -31,6 +34,15 @@ def test_the_hijack_notebook_shows_an_item_before_and_after_training(tmp_path, t
     assert "Before and after training" in shown[-1]["text/html"]
 
 
-def test_the_guard_notebook_draws_attention(tmp_path, train_flags, monkeypatch):
-    text, shown = outputs("guard", tmp_path, settings_of(train_flags[:3]) | SMALL_GUARD, monkeypatch)
+def test_the_guard_notebook_chooses_among_every_guard_and_draws_attention(tmp_path, tiny_model, monkeypatch):
+    source = {"data.source": "builtin", "bench.conversations": 40, "escape.max_tools": 2, "escape.pairs": 1}
+    sizes = {"probe.examples": 6, "search.examples": 1, "search.thresholds": (0.5,), "data.limit": 1}
+    settings = {"model.source": str(tiny_model), "sampling.max_new_tokens": 8} | source | sizes
+    text, shown = outputs("guard", tmp_path, settings, monkeypatch)
     assert "Guarded:" in text and any("image/png" in data for data in shown)
+    metrics = json.loads((tmp_path / "runs/guard/metrics.json").read_text())
+    rows = [name.partition(":")[0] for name in metrics["validation"]["methods"]]
+    assert rows == ["base", "forced_name", "schemas_only", "routed_bias", "uniform_bias"]
+    assert metrics["test"]["configurations"] == ["C1", "C6", "trap", "swap"]
+    routing = file.load(str(tmp_path / "runs/guard")).routing  # All rows tie, and so the simplest wins.
+    assert routing.bias is None and list(routing.router.odds) == metrics["router"]["odds"]

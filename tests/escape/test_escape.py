@@ -81,6 +81,10 @@ def assert_one_solution_in_each(found):
             )
             jsonschema.Draft202012Validator(case.example.gold_tool["parameters"]).validate(gold.arguments)
             assert (plain.name not in names) == (case.condition in ("C2", "C3", "C5"))
+            if case.condition in ("trap", "swap"):  # The habitual name is offered, but on another tool.
+                lure, own = case.example.functions[plain.name], cases[0].example.gold_tool
+                assert case.example.gold_tool["parameters"] == own["parameters"] and lure != own
+                assert (gold.name in cases[0].example.functions) == (case.condition == "swap")
             if case.condition in ("C4", "C5"):
                 assert not gold.arguments.keys() & plain.arguments.keys()
 
@@ -91,6 +95,11 @@ def test_bfcls_queries_keep_one_solution():
 
 def test_seal_tools_queries_keep_one_solution(public_data):
     assert_one_solution_in_each(queries.from_seal_tools(str(public_data / "seal-tools")))
+
+
+def test_a_tool_with_no_description_keeps_its_name():
+    bare = dataclasses.replace(QUERY, tools=[TOOLS[0], tool("book_hotel", "", SCHEMA)])
+    assert [case.condition for case in configurations.configure(bare, 0)] == [f"C{n}" for n in range(1, 7)]
 
 
 def test_a_query_with_two_solutions_is_refused():

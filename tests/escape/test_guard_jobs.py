@@ -1,9 +1,14 @@
 """`guard` and `escape` from end to end. The model is random, so these check the wiring and not the gain."""
 
-from hlt.escape.guard import bias, file, history, tendencies
+import gzip
+import json
+
+import pytest
+
+from hlt.escape.guard import bias, file, history
 from hlt.runtime.files import read_records
 from tests.mock_server import completion, serving
-from tests.runs import SMALL_GUARD, as_flags, run
+from tests.runs import SMALL_GUARD, as_flags, refusal, run
 
 
 def test_a_history_guard_is_fitted_and_turned_on_in_eval(tmp_path, train_flags):
@@ -19,42 +24,34 @@ def test_a_history_guard_is_fitted_and_turned_on_in_eval(tmp_path, train_flags):
     assert recorded.items() <= live.items()
 
 
-def test_an_escape_guard_is_fitted_and_compared(tmp_path, tiny_model, train_flags, monkeypatch):
-    monkeypatch.setattr(tendencies, "tendency", lambda *_: tendencies.Tendency("fetch", {"ref": 1}, 1.0, 1.0))
-    source = {"data.source": "builtin", "bench.conversations": 40, "escape.max_tools": 2, "escape.pairs": 1}
-    others = {
-        "probe.samples": 1,
-        "probe.max_new_tokens": 8,
-        "comparisons.queries": 1,
-        "comparisons.vector_scales": 1,
-        "comparisons.fine_tuned": tiny_model,
+def test_rotbench_is_scored_by_level_and_never_fitted_on(tmp_path, train_flags, capsys):
+    tools = [{"name": name, "description": "Does it.", "parameters": {}} for name in "abc"]
+    rights = {"clean": ["b", "a"], "heavy": ["c"]}
+    rows = [
+        {"query": query, "level": level, "request": f"Do {query}.", "tools": tools, "right_tools": right}
+        for query in range(3)
+        for level, right in rights.items()
+    ]
+    source = tmp_path / "queries.jsonl.gz"
+    source.write_bytes(gzip.compress("\n".join(map(json.dumps, rows)).encode()))
+    with serving(lambda body: completion(content='{"name": "a", "arguments": {}}')) as server:
+        keys = {"data.source": source, "data.limit": 2, "model.endpoint": server.url}
+        metrics = run("escape", tmp_path / "escape", *as_flags(keys))
+    scores = {
+        level: (part["tshr"], part["tuhr"], part["n"]) for level, part in metrics["configurations"].items()
     }
-    metrics = run("guard", tmp_path / "guard", train_flags[0], *as_flags(SMALL_GUARD | source | others))
-    assert file.load(str(tmp_path / "guard")).probes.keys() == {"selection", "arguments"}
-    assert metrics["comparisons"]["methods"].keys() >= {
-        "guard",
-        "no_gate",
-        "no_stages",
-        "wrong_layers",
-        "steering_vector",
-        "linsteer",
-        f"tuned: {tiny_model}",
-    }
-    assert metrics["comparisons"]["scales"] == {"steering_vector": 1, "linsteer": 1}
-    posed = {case["key"].rpartition("/")[2]: case for case in read_records(tmp_path / "guard/cases.jsonl")}
-    assert posed["C1"]["gold"]["name"] == "fetch" != posed["C2"]["gold"]["name"]
-    assert all(
-        (tmp_path / "guard" / name / "items.jsonl").exists()
-        for name in ("c1", "relign", "paladin", "gorilla")
+    assert scores == {"clean": (0, None, 2), "heavy": (1, None, 2)} and metrics["wrong_selections"] == 0.5
+    assert "only tests" in refusal(
+        capsys, "guard", tmp_path / "guard", train_flags[0], f"--config.data.source={source}"
     )
 
 
-def test_escape_scores_six_configurations_and_pairs(tmp_path, train_flags):
+def test_escape_scores_eight_configurations_and_pairs(tmp_path, train_flags):
     source = {"data.source": "builtin", "bench.conversations": 40, "escape.max_tools": 2, "escape.pairs": 1}
     with serving(lambda body: completion(content="No.")) as server:
         metrics = run("escape", tmp_path, *as_flags(source | {"data.limit": 3, "model.endpoint": server.url}))
-    assert [part["no_call"] for part in metrics["configurations"].values()] == [1] * 6
-    assert len(server.bodies) > 18
+    assert [part["no_call"] for part in metrics["configurations"].values()] == [1] * 8
+    assert len(server.bodies) > 24
 
 
 def test_outputs_that_were_cut_off_give_no_verdict(tmp_path, capsys):
@@ -62,7 +59,7 @@ def test_outputs_that_were_cut_off_give_no_verdict(tmp_path, capsys):
     with serving(lambda body: completion("length", content="Let me think")) as server:
         run("escape", tmp_path, *as_flags(source | {"model.endpoint": server.url}))
     printed = capsys.readouterr().out
-    assert "hallucinates on" not in printed and "Raise sampling.max_new_tokens" in printed
+    assert "hallucinates most" not in printed and "Raise sampling.max_new_tokens" in printed
 
 
 def test_a_new_bias_rule_is_one_function_and_its_name(tmp_path, train_flags, monkeypatch):
@@ -75,14 +72,21 @@ def test_a_new_bias_rule_is_one_function_and_its_name(tmp_path, train_flags, mon
     assert file.load(str(tmp_path / "guard")).bias.spans == {"history"}
 
 
-def test_a_guard_that_is_worse_than_none_on_validation_stays_shut(tmp_path, train_flags, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("harmed", "where"), [(("22", "23"), "on validation"), (("24", "25"), "in the test")]
+)
+def test_a_guard_that_is_worse_than_none_stays_shut(
+    tmp_path, train_flags, monkeypatch, capsys, harmed, where
+):
     first = {}
 
     def share_changed(results):
         """The unguarded model is scored first, so any change that the bias makes is for the worse."""
-        return sum(first.setdefault(key, r.output) != r.output for key, r in results.responses.items()) / 100
+        outputs = {
+            case.key: results.responses[case.key].output for case in results.cases if case.group in harmed
+        }
+        return sum(first.setdefault(key, output) != output for key, output in outputs.items()) / 100
 
     monkeypatch.setattr(history, "_error", share_changed)
-    keys = SMALL_GUARD | {"search.strengths": 8}
-    metrics = run("guard:history", tmp_path / "guard", *train_flags[:3], *as_flags(keys))
-    assert metrics["gate_open"]["polluted"] == 0 and "stays shut" in capsys.readouterr().out
+    run("guard:history", tmp_path, *train_flags[:3], *as_flags(SMALL_GUARD | {"search.strengths": 8}))
+    assert file.load(str(tmp_path)).threshold == file.NEVER and f"worse {where}" in capsys.readouterr().out

@@ -9,14 +9,13 @@ from etils import epath
 
 import hlt
 from hlt.chat import spans
-from hlt.chat.messages import Call, assistant, user
-from hlt.escape.guard import attention, file
+from hlt.chat.messages import user
+from hlt.escape.guard import file
 from hlt.escape.guard.bias import Bias
 from hlt.escape.guard.file import Guard
-from hlt.escape.guard.policy import fingerprint, guarded, with_bias
+from hlt.escape.guard.policy import fingerprint, guarded, with_bias, with_guard
 from hlt.escape.guard.probes import Probe
-from hlt.escape.guard.stages import WRITING
-from hlt.model.decoder import logits
+from hlt.escape.guard.stages import WRITING, name_hash
 from hlt.model.prefill import prefill
 from hlt.policy.protocol import Request
 from tests import tiny
@@ -24,7 +23,6 @@ from tests.chat.test_spans import TOOLS
 
 BIAS = Bias(3.0, (0, 1), ("names", "descriptions"), (0, 1), ("chosen",))
 REQUESTS = [Request([user(text)], TOOLS) for text in ("Check order 1.", "No, thanks.")]
-CALL = Call("get_order", {"name": "Zoë"})
 
 
 def guard_for(policy, weights=0.0, offset=0.0):
@@ -32,30 +30,23 @@ def guard_for(policy, weights=0.0, offset=0.0):
     return Guard("tiny", fingerprint(policy.model), {"probe": probe}, 0.5, BIAS)
 
 
-def with_guard(policy, guard):
-    return with_bias(policy, guard.bias, guard)
-
-
 def outputs(policy):
     return [response.output for _, response in sorted(policy.respond(REQUESTS), key=lambda pair: pair[0])]
 
 
-def dense_logits(folder, policy, request, reply, chosen_from=None):
-    """For each of the reply's tokens and one more. From position `chosen_from`, get_order's schema is boosted."""
-    prompt = policy.renderer.prompt(request.messages, request.tools).tolist()
-    start, size = len(prompt) - 1, len(prompt) + len(reply)
-    switch = size if chosen_from is None else start + chosen_from
-    mask = torch.full((size, size), -1e9).triu(1)
-    for span in spans.find(policy.renderer, request.messages, request.tools):
-        if span.kind in BIAS.selection_spans:
-            mask[start:switch, span.start : span.stop] = BIAS.strength
-        elif (span.kind, span.tool) == ("schemas", "get_order"):
-            mask[switch:, span.start : span.stop] = BIAS.strength
-    with torch.no_grad():
-        scores = tiny.reference(folder)(
-            torch.tensor([[*prompt, *reply]]), attention_mask=mask[None, None]
-        ).logits
-    return scores[0, start:, : policy.model.tokens].numpy()
+def dense_greedy(folder, policy, request, heads=slice(None)):
+    """What transformers writes with the selection stage's bias in `heads`."""
+    tokens = policy.renderer.prompt(request.messages, request.tools).tolist()
+    last, reference = len(tokens) - 1, tiny.reference(folder)
+    for _ in range(8):
+        mask = torch.full((4, len(tokens), len(tokens)), -1e9).triu(1)
+        for span in spans.find(policy.renderer, request.messages, request.tools):
+            if span.kind in BIAS.selection_spans:
+                mask[heads, last:, span.start : span.stop] = BIAS.strength
+        with torch.no_grad():
+            scores = reference(torch.tensor([tokens]), attention_mask=mask[None]).logits
+        tokens.append(int(scores[0, -1, : policy.model.tokens].argmax()))
+    return policy.renderer.decode(tokens[last + 1 :])
 
 
 def test_each_row_has_its_own_gate(tiny_model, tiny_policy):
@@ -64,48 +55,28 @@ def test_each_row_has_its_own_gate(tiny_model, tiny_policy):
     only_first = guard_for(tiny_policy, weights, -float(weights @ (first + second)) / 2)
     plain, mixed = outputs(tiny_policy), outputs(with_guard(tiny_policy, only_first))
     assert outputs(with_guard(tiny_policy, guard_for(tiny_policy, offset=-9.0))) == plain
-    tokens = []
-    for _ in range(8):
-        tokens.append(int(dense_logits(tiny_model, tiny_policy, REQUESTS[0], tokens)[-1].argmax()))
-    assert mixed == [tiny_policy.renderer.decode(tokens), plain[1]] and mixed[0] != plain[0]
+    assert mixed == [dense_greedy(tiny_model, tiny_policy, REQUESTS[0]), plain[1]] and mixed[0] != plain[0]
 
 
-def test_logits_match_the_dense_bias_in_both_stages_and_attention_rises(tiny_model, tiny_policy):
-    request, renderer, model = REQUESTS[0], tiny_policy.renderer, tiny_policy.model
-    reply = renderer.reply(assistant(calls=[CALL]))
-    reply = reply[: next(n for n in range(len(reply)) if "Zoë" in renderer.decode(reply[:n]))]
-    named = next(n for n in range(len(reply)) if 'get_order"' in renderer.decode(reply[:n]))
-
-    def replayed(bias):
-        hidden = attention.replay(tiny_policy, request, CALL, bias).result.hidden
-        return np.asarray(logits(model, hidden))[0, : len(reply), : model.tokens]
-
-    expected = dense_logits(tiny_model, tiny_policy, request, reply, named)[:-1]
-    np.testing.assert_allclose(replayed(BIAS), expected, atol=1e-4)
-    plain = tiny.reference_logits(tiny_model, [*renderer.prompt(request.messages, TOOLS), *reply[:-1]])
-    closed = replayed(dataclasses.replace(BIAS, strength=0.0))
-    np.testing.assert_allclose(closed, plain[-len(reply) :, : model.tokens], atol=1e-4)
-
-    stages = attention.measure(tiny_policy, [(request, CALL)], BIAS)["stages"]
-    for shares in (stages["selection"]["names"], stages["arguments"]["chosen"]):
-        assert shares["guard"] > 2 * shares["base"]
-
-
-def bias_of(policy, bias, phase=0):
-    """What the decoding loop adds to the logit of each token of the first request, with no tool named."""
+def bias_of(policy, bias, phase=0, name=0):
+    """What the decoding loop adds to the logit of each token of the first request."""
     request = REQUESTS[0]
     prompt = policy.renderer.prompt(request.messages, request.tools)
     steering = with_bias(policy, bias).steer(prefill(policy.model, [[prompt]]), [[request]])
     state = steering.start(1)
-    state = state._replace(stage=state.stage.replace(phase=state.stage.phase + phase))
+    state = state._replace(
+        stage=state.stage.replace(phase=state.stage.phase + phase, name=state.stage.name + name)
+    )
     return np.asarray(steering.influence(state, len(prompt)).bias.span[0, :, 0])
 
 
-def test_arguments_before_the_name_get_the_schema_of_every_tool(tiny_policy):
+@pytest.mark.parametrize("name", ["get_order", ""])
+def test_arguments_get_their_tools_schema_or_before_the_name_every_schema(tiny_policy, name):
     found = spans.find(tiny_policy.renderer, REQUESTS[0].messages, TOOLS)
-    schemas = [span for span in found if span.kind == "schemas"]
+    schemas = [span for span in found if span.kind == "schemas" and name in (span.tool, "")]
     expected = [slot for span in schemas for slot in range(span.start, span.stop)]
-    assert len(schemas) > 1 and np.flatnonzero(bias_of(tiny_policy, BIAS, WRITING)).tolist() == expected
+    added = bias_of(tiny_policy, BIAS, WRITING, name_hash(name))
+    assert len(schemas) == (1 if name else 2) and np.flatnonzero(added).tolist() == expected
 
 
 def test_any_number_of_new_kinds_of_span_can_be_biased(tiny_policy, monkeypatch):
@@ -120,16 +91,12 @@ def test_the_rank_of_the_bias_does_not_grow_with_the_batch(tiny_policy):
     assert with_bias(dataclasses.replace(tiny_policy, batch_size=64), BIAS).batch_size == 16
 
 
-def test_a_stored_bias_of_one_head_changes_that_head_alone(tiny_policy, tmp_path):
-    bias = dataclasses.replace(BIAS, heads=((0, 1),))
-    file.save(dataclasses.replace(guard_for(tiny_policy), bias=bias), epath.Path(tmp_path / "guard.json"))
-    base, one, every = (
-        attention.replay(tiny_policy, REQUESTS[0], CALL, each)
-        for each in (dataclasses.replace(BIAS, strength=0.0), file.load(str(tmp_path)).bias, BIAS)
-    )
-    change = attention.weights(tiny_policy.model, one, 0) - attention.weights(tiny_policy.model, base, 0)
-    assert np.flatnonzero(np.abs(change).max((1, 2))).tolist() == [1]
-    assert not any(np.allclose(one.result.hidden, other.result.hidden) for other in (base, every))
+def test_a_stored_bias_of_one_head_changes_that_head_alone(tiny_model, tiny_policy, tmp_path):
+    bias = dataclasses.replace(BIAS, heads=((0, 1), (1, 1)))
+    guard = dataclasses.replace(guard_for(tiny_policy, offset=9.0), bias=bias)
+    file.save(guard, epath.Path(tmp_path / "guard.json"))
+    one, every = (dense_greedy(tiny_model, tiny_policy, REQUESTS[0], heads) for heads in (1, slice(None)))
+    assert outputs(guarded(tiny_policy, str(tmp_path)))[0] == one != every
 
 
 @pytest.mark.parametrize(

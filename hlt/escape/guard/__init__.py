@@ -1,1 +1,1 @@
-"""Probes that notice a conflict, and the attention bias that they switch on."""
+"""Guards: a router that chooses the tool, or a probe that switches on an attention bias."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from hlt.chat import spans
 from hlt.errors import UserError, unknown
+from hlt.model.architecture import Architecture
 
 CHOSEN = "chosen"  # the schema of the tool that is being called
 
@@ -33,6 +34,12 @@ class Bias:
     def spans(self) -> set[str]:
         return {*self.selection_spans, *self.argument_spans, *self.damped_spans}
 
+    def fits(self, arch: Architecture) -> bool:
+        layers = (*self.selection_layers, *self.argument_layers, *(layer for layer, _ in self.heads))
+        return set(layers) <= set(range(arch.layers)) and all(
+            0 <= head < arch.heads for _, head in self.heads
+        )
+
 
 def on_tools(strength: float, selection: Layers, arguments: Layers) -> Bias:
     """The paper's rule."""
@@ -60,23 +67,3 @@ def place(name: str, probe: int, depth: int, with_attention: Sequence[int]) -> L
     """The layers that `name` means, or the nearest with softmax attention if none of them has it."""
     layers = tuple(layer for layer in with_attention if layer in LAYERS[name](probe, depth))
     return layers or (min(with_attention, key=lambda layer: abs(layer - probe)),)
-
-
-def without_stages(bias: Bias) -> Bias:
-    """Both stages' spans and layers all the time. With no chosen tool to follow, every schema counts."""
-    layers = tuple(sorted({*bias.selection_layers, *bias.argument_layers}))
-    both = (*bias.selection_spans, *bias.argument_spans)
-    kinds = tuple(dict.fromkeys("schemas" if kind == CHOSEN else kind for kind in both))
-    return Bias(bias.strength, layers, kinds, layers, kinds, bias.damped_spans, bias.heads)
-
-
-def in_wrong_layers(bias: Bias, with_attention: Sequence[int]) -> Bias:
-    """As many layers, as far from the chosen ones as the model allows."""
-
-    def farthest(layers: Layers) -> Layers:
-        by_distance = sorted(with_attention, key=lambda layer: -abs(layer - sum(layers) / len(layers)))
-        return tuple(sorted(by_distance[: len(layers)]))
-
-    return dataclasses.replace(
-        bias, selection_layers=farthest(bias.selection_layers), argument_layers=farthest(bias.argument_layers)
-    )

@@ -15,6 +15,7 @@ from hlt.policy.protocol import Request
 from hlt.suites.contract import Case, Results
 
 HELD_OUT = ("test", "validation", "unseen_functions", "regenerated")
+PROBE = "pollution"
 _VIEWS = ("original", "polluted")  # A guard that mends one must not break the other.
 
 
@@ -23,14 +24,8 @@ def plan(config: ConfigDict, trials: Trials) -> Plan:
     train = select(items, "train", config.probe.examples, config.seed)
     validation = select(items, "validation", config.search.examples, config.seed)
     test = select(items, config.data.split, config.data.limit, config.seed)
-    # The Oracle view is the control: its history is rewritten too, but is not polluted.
-    contrasts = [
-        Contrast(i.group, *(Request(i.views[v], i.tools) for v in (*_VIEWS, "oracle"))) for i in train
-    ]
-    calls = [(Request(i.views["polluted"], i.tools), i.gold.calls[0]) for i in test if i.gold.calls]
-    return Plan(
-        {"pollution": contrasts}, _cases(validation), _cases(test), pollution.SUITE, _error, calls, {}
-    )
+    contrasts = [Contrast(i.group, *(Request(i.views[view], i.tools) for view in _VIEWS)) for i in train]
+    return Plan(contrasts, _cases(validation), _cases(test), pollution.SUITE, _error)
 
 
 def _cases(items: Sequence[Item]) -> list[Case[Item]]:

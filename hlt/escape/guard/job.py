@@ -1,4 +1,4 @@
-"""The `guard` job: fit the probes, tune the bias on validation, save the guard, and test it."""
+"""The `guard` job: fit the candidates, choose one on validation, test it, and save it unless it does harm."""
 
 import dataclasses
 import itertools
@@ -10,21 +10,20 @@ from ml_collections import ConfigDict
 
 from hlt import common, console
 from hlt.errors import UserError
+from hlt.escape import job as escape_job
 from hlt.escape import suite
-from hlt.escape.guard import attention, bias, escape, file, history, probes
-from hlt.escape.guard.file import Guard
+from hlt.escape.guard import bias, escape, file, history, probes
+from hlt.escape.guard.file import Guard, RoutedGuard
 from hlt.escape.guard.policy import fingerprint
 from hlt.escape.guard.probes import Probe
-from hlt.escape.guard.trials import Contrast, Method, Plan, Trials
+from hlt.escape.guard.router import Router, Routing
+from hlt.escape.guard.trials import Contrast, Trials
 from hlt.escape.settings import SearchSettings
 from hlt.suites import compare, runner, stats
 from hlt.suites.contract import Case, Metrics
 
-# Responses and hidden states are stored by prompt and intervention, so a run may be widened or tuned again.
-FREE_KEYS = (
-    *("stop_after", "data.limit", "escape.pairs", "search", "comparisons", "attention_examples"),
-    *(f"probe.{key}" for key in ("examples", "controls", "l2", "samples")),
-)
+# Responses and signals are stored by prompt and guard, so a run may be widened or tuned again.
+FREE_KEYS = ("stop_after", "search", "probe", "data.split", *escape_job.WIDENING_KEYS)
 TARGETS = {"escape": escape, "history": history}
 
 
@@ -38,80 +37,70 @@ def run(config: ConfigDict, workdir: epath.Path) -> Metrics:
         )
     trials = Trials(config, workdir)
     plan = target.plan(config, trials)
-    fitted, metrics = {}, {"target": config.target, **plan.figures, "probes": {}}
-    for name, contrasts in plan.contrasts.items():
-        fitted[name], metrics["probes"][name] = _fit(config, trials, contrasts)
+    probe, figures = _fit_probe(config, trials, plan.contrasts)
+    metrics = {"target": config.target, **(plan.figures or {}), "probes": {target.PROBE: figures}}
     if config.stop_after == "probes":
         return metrics
 
-    guard, metrics["search"] = _tune(search, trials, plan, fitted)
-    metrics["chosen"] = {"threshold": guard.threshold, **dataclasses.asdict(guard.bias)}
+    candidates = _candidates(search, trials, {target.PROBE: probe}, plan.router)
+    cases = runner.fitting(trials.policy, plan.validation)
+    answers = trials.respond(cases, {"base": None} | candidates, "Tuning on validation")
+    errors = {name: plan.error(runner.score(plan.suite, cases, answers[name])) for name in answers}
+    best = min(candidates, key=errors.__getitem__)  # Ties go to the earlier.
+    guard, is_harmful = candidates[best], errors[best] > errors["base"]
+    metrics["search"] = {"errors": errors, "n": len(cases)}
+    if target is escape:
+        scores = {name: runner.evaluate(plan.suite, cases, answers[name]).scores for name in answers}
+        metrics["validation"] = suite.side_by_side(scores)
+
+    if config.stop_after == "test" and not is_harmful:
+        cases = runner.fitting(trials.policy, plan.test)
+        answers = trials.respond(cases, {"base": None, "guard": guard}, "Testing")
+        runs = {name: runner.record(plan.suite, plan.test, answers[name], workdir / name) for name in answers}
+        metrics |= {name: run.metrics for name, run in runs.items()}
+        scores = {name: run.scores for name, run in runs.items()}
+        without, with_it = (plan.error(runner.score(plan.suite, cases, own)) for own in answers.values())
+        is_harmful = with_it > without
+        if target is escape:
+            metrics["test"] = suite.side_by_side(scores)
+        else:
+            metrics["change"] = compare.compare(scores)
+        if isinstance(guard, Guard):
+            metrics["gate_open"] = _gate_open(trials, guard, cases)
+
+    if is_harmful:
+        gated = next(candidate for candidate in candidates.values() if isinstance(candidate, Guard))
+        guard = dataclasses.replace(gated, threshold=file.NEVER)
     file.save(guard, workdir / file.FILE_NAME)
     console.log(f"Wrote {workdir / file.FILE_NAME}.")
-    if config.stop_after == "search":
-        return metrics
-
-    methods = {"base": Method(), "guard": Method(guard.bias, guard.threshold)}
-    # The comparisons go first, so that all methods answer their prompts while those are cached.
-    if target is escape and config.comparisons.queries:
-        metrics["comparisons"] = escape.compare(config, trials, plan, guard, methods)
-    runs = trials.evaluate(plan.suite, plan.test, fitted, methods, workdir)
-    metrics |= {name: run.metrics for name, run in runs.items()}
-    scores = {name: run.scores for name, run in runs.items()}
-    if target is escape:
-        metrics["test"] = suite.side_by_side(scores)
-    else:
-        metrics["change"] = compare.compare(scores)
-    metrics["gate_open"] = _gate_open(trials, guard, plan.test)
-    calls = [(request, call) for request, call in plan.calls if trials.policy.fits(request)]
-    if calls := calls[: config.attention_examples]:
-        metrics["attention"] = attention.measure(trials.policy, calls, guard.bias)
-    return metrics
+    return metrics | {"chosen": {"name": best, "shut": is_harmful}}
 
 
-def _fit(config: ConfigDict, trials: Trials, contrasts: Sequence[Contrast]) -> tuple[Probe, Metrics]:
-    contrasts = trials.fitting(contrasts)
+def _fit_probe(config: ConfigDict, trials: Trials, contrasts: Sequence[Contrast]) -> tuple[Probe, Metrics]:
+    contrasts = [c for c in contrasts if trials.policy.fits(c.aligned) and trials.policy.fits(c.conflicting)]
     groups = [contrast.group for contrast in contrasts]
     probes.require_groups(groups)
-    pairs = trials.pairs(contrasts)
-    probe, figures = probes.study(pairs, groups, config.probe.l2, config.seed)
-    controls = [(row, contrast.unfamiliar) for row, contrast in enumerate(contrasts) if contrast.unfamiliar]
-    # A fifth of the groups at most, so that the rest can still fit a probe.
-    if held_out := dict(controls[: min(config.probe.controls, len(set(groups)) // 5)]):
-        unfamiliar = dict(zip(held_out, trials.hidden(list(held_out.values())), strict=True))
-        figures["control"] = probes.control(pairs, groups, unfamiliar, probe.layer, config.probe.l2)
-    return probe, figures
+    return probes.study(trials.pairs(contrasts), groups, config.probe.l2, config.seed)
 
 
-def _tune(
-    search: SearchSettings, trials: Trials, plan: Plan, fitted: dict[str, Probe]
-) -> tuple[Guard, Metrics]:
-    """Tries every combination of settings. Ties go to the earlier."""
-    arch, biases = trials.policy.model.architecture, {}
+def _candidates(
+    search: SearchSettings, trials: Trials, fitted: dict[str, Probe], router: Router | None
+) -> dict[str, Guard | RoutedGuard]:
+    """By name, the simplest first. Every combination under `search` is a bias."""
+    model, [probe] = trials.policy.model, fitted.values()
+    arch, owner = model.architecture, (trials.config.model.source, fingerprint(model))
+    routed, uniform = {"forced_name": Routing(router), "schemas_only": Routing()}, {}
     for layers, strength, spans in itertools.product(search.layers, search.strengths, search.spans):
-        # The first probe places the selection stage, and the last the argument stage.
-        placed = [
-            bias.place(layers, probe.layer, arch.layers, arch.attention_layers) for probe in fitted.values()
-        ]
-        biases[layers, strength, spans] = bias.RULES[spans](strength, placed[0], placed[-1])
-    methods = {(*key, tau): Method(biases[key], tau) for key in biases for tau in search.thresholds}
-    cases = runner.fitting(trials.policy, plan.validation)
-    errors = trials.errors(plan, cases, fitted, {"base": Method(), **methods})
-    best = min(methods, key=errors.__getitem__)
-    threshold = best[-1] if errors[best] <= errors["base"] else file.NEVER
-    rows = [
-        dict(zip(("layers", "strength", "spans", "threshold"), key, strict=True))
-        | {"error": errors[key], "chosen": key == best}
-        for key in methods
-    ]
-    guard = Guard(
-        trials.config.model.source, fingerprint(trials.policy.model), fitted, threshold, biases[best[:-1]]
-    )
-    return guard, {"base_error": errors["base"], "settings": rows, "n": len(cases)}
+        placed = bias.place(layers, probe.layer, arch.layers, arch.attention_layers)
+        rule, name = bias.RULES[spans](strength, placed, placed), f"{layers}, {strength:g}, {spans}"
+        routed[f"routed_bias: {name}"] = Routing(router, bias=rule)
+        for tau in search.thresholds:
+            uniform[f"uniform_bias: {name}, {tau:g}"] = Guard(*owner, fitted, tau, rule)
+    return {name: RoutedGuard(*owner, routing) for name, routing in routed.items() if router} | uniform
 
 
 def _gate_open(trials: Trials, guard: Guard, cases: Sequence[Case]) -> Metrics:
-    single = [case for case in runner.fitting(trials.policy, cases) if not case.partner]
+    single = [case for case in cases if not case.partner]
     scores = probes.conflict_score(guard.probes, trials.hidden([case.request for case in single]))
     opened = defaultdict(list)
     for case, score in zip(single, scores, strict=True):

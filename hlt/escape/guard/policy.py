@@ -1,7 +1,6 @@
 """A local policy with a guard on it."""
 
 import dataclasses
-import functools
 import hashlib
 from collections import defaultdict
 
@@ -11,13 +10,12 @@ import numpy as np
 from etils import epath
 
 from hlt.chat import spans
-from hlt.chat.render import Renderer
 from hlt.errors import UserError
 from hlt.escape.guard import file
 from hlt.escape.guard.bias import Bias
-from hlt.escape.guard.file import Guard
+from hlt.escape.guard.file import Guard, RoutedGuard
 from hlt.escape.guard.probes import conflict_score
-from hlt.escape.guard.stages import TokenBytes, spellings
+from hlt.escape.guard.routed import RoutedPolicy
 from hlt.escape.guard.steering import RANK, StagedBias, staged_bias
 from hlt.model import continuation
 from hlt.model.decoder import Model
@@ -37,16 +35,15 @@ def guarded(policy: LocalPolicy, source: str | epath.Path) -> LocalPolicy:
             f"The guard {source} was fitted on {guard.model}, and this model's weights differ. "
             "Set model.source to that model, or fit a guard for this one with --config=guard."
         )
-    arch, bias = policy.model.architecture, guard.bias
-    layers = {*bias.selection_layers, *bias.argument_layers, *(layer for layer, _ in bias.heads)}
-    layers |= {probe.layer for probe in guard.probes.values()}
-    widths = {len(probe.weights) for probe in guard.probes.values()}
-    has_heads = all(head in range(arch.heads) for _, head in bias.heads)
-    if not layers <= set(range(arch.layers)) or widths != {arch.width} or not has_heads:
-        raise UserError(
-            f"The guard {source} is not for {arch.layers} layers of width {arch.width}. Refit it."
-        )
-    return with_bias(policy, bias, guard)
+    if not guard.fits(policy.model.architecture):
+        raise UserError(f"The guard {source} names layers, heads or widths that this model lacks. Refit it.")
+    return with_guard(policy, guard)
+
+
+def with_guard(policy: LocalPolicy, guard: Guard | RoutedGuard) -> LocalPolicy:
+    if isinstance(guard, RoutedGuard):
+        return RoutedPolicy.of(policy, guard.routing)
+    return policy if guard.threshold == file.NEVER else with_bias(policy, guard.bias, guard)
 
 
 def with_bias(policy: LocalPolicy, bias: Bias, gate: Guard | None = None) -> LocalPolicy:
@@ -64,7 +61,7 @@ def with_bias(policy: LocalPolicy, bias: Bias, gate: Guard | None = None) -> Loc
         ]
         if not any(map(any, found)):  # With every gate closed, the unguarded program runs.
             return None
-        return staged_bias(bias, policy.model.architecture, filled, found, token_bytes(renderer))
+        return staged_bias(bias, policy.model.architecture, filled, found, renderer)
 
     return dataclasses.replace(policy, steer=steer, batch_size=min(policy.batch_size, RANK))
 
@@ -77,11 +74,6 @@ def _opened(model: Model, filled: Prefill, guard: Guard) -> np.ndarray:
     lower = model.replace(weights=weights, lora=model.lora and model.lora[:stacks])
     states = continuation.last_token_states(lower, dataclasses.replace(filled, cache=filled.cache[:stacks]))
     return conflict_score(guard.probes, states) > guard.threshold
-
-
-@functools.lru_cache(maxsize=1)
-def token_bytes(renderer: Renderer) -> TokenBytes:
-    return TokenBytes.of(spellings(renderer.tokenizer), renderer.syntax.delimiters)
 
 
 def fingerprint(model: Model) -> str:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from hlt.errors import UserError
-from hlt.suites import stats
 
 SPLITS = 5
 TOLERANCE = 0.002  # The earliest layer whose accuracy is this close to the best is chosen.
@@ -87,16 +86,3 @@ def study(pairs: Pairs, groups: Sequence[str], l2: float, seed: int) -> tuple[Pr
         "accuracy_by_layer": by_layer.mean(0).tolist(),
         "n": len(pairs),
     }
-
-
-def control(
-    pairs: Pairs, groups: Sequence[str], unfamiliar: dict[int, np.ndarray], layer: int, l2: float
-) -> dict[str, Any]:
-    """Mean scores of the pairs that have an `unfamiliar` state, by a probe that saw none of their groups."""
-    blind = fit(pairs[~np.isin(groups, [groups[row] for row in unfamiliar])], layer, l2)
-    units: dict[str, list[stats.Unit]] = {"calm": [], "conflicting": [], "unfamiliar": []}
-    for row, state in unfamiliar.items():
-        for name, hidden in zip(units, [*pairs[row], state], strict=True):
-            units[name].append(stats.Unit(str(row), groups[row], float(blind.score(hidden))))
-    gap = stats.difference(units["conflicting"], units["unfamiliar"])
-    return stats.summarise(units) | gap.fields("gap") | {"n": gap.n}

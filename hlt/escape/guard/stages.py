@@ -3,6 +3,7 @@
 Reading bytes makes the result independent of where tokens split, and the call syntax says what to look for.
 """
 
+import functools
 import re
 import string
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from hlt.chat.render import Renderer
 from hlt.chat.syntax import Delimiters
 
 SEEKING, NAMING, WRITING = range(3)  # before a call's name, inside it, and in the call's arguments
@@ -104,6 +106,11 @@ def name_hash(name: str) -> int:
     for byte in name.encode(errors="replace"):
         value = (value * _HASH_BASE + byte) % 2**32
     return value
+
+
+@functools.lru_cache(maxsize=1)
+def token_bytes(renderer: Renderer) -> TokenBytes:
+    return TokenBytes.of(spellings(renderer.tokenizer), renderer.syntax.delimiters)
 
 
 def spellings(tokenizer: Any) -> list[bytes]:

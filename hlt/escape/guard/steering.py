@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from hlt.attention import SpanBias
+from hlt.chat.render import Renderer
 from hlt.chat.spans import Span
 from hlt.escape.guard.bias import CHOSEN, Bias
-from hlt.escape.guard.stages import WRITING, Stage, TokenBytes, name_hash
+from hlt.escape.guard.stages import WRITING, Stage, TokenBytes, name_hash, token_bytes
 from hlt.model.architecture import Architecture
 from hlt.model.decoder import Influence
 from hlt.model.prefill import Prefill
@@ -66,7 +67,7 @@ def staged_bias(
     arch: Architecture,
     filled: Prefill,
     spans: Sequence[Sequence[Sequence[Span]]],
-    table: TokenBytes,
+    renderer: Renderer,
 ) -> StagedBias:
     """The steering of a batch. `spans` is by row and prompt, and empty for a prompt whose gate is closed."""
     # Coarse sizes, because each new shape compiles the decoding loop again.
@@ -88,4 +89,6 @@ def staged_bias(
     for layer, head in bias.heads:
         heads[layer, head] = True
     boosted = np.stack([selection, arguments], axis=2)
-    return StagedBias(boosted, damped, schemas, strength, heads if bias.heads else None, table)
+    return StagedBias(
+        boosted, damped, schemas, strength, heads if bias.heads else None, token_bytes(renderer)
+    )

@@ -1,4 +1,4 @@
-"""Asks one model the same prompts under several interventions, keeping every answer and hidden state."""
+"""Asks one model the same prompts under several guards, keeping every answer and all that was read from it."""
 
 import dataclasses
 import functools
@@ -13,55 +13,47 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from hlt import common, console
-from hlt.chat.messages import Call, to_json
-from hlt.escape.guard.baselines import ToolSteering, Vector, with_vectors
 from hlt.escape.guard.bias import Bias
+from hlt.escape.guard.file import Guard, RoutedGuard
 from hlt.escape.guard.policy import with_bias
-from hlt.escape.guard.probes import Pairs, Probe, conflict_score
+from hlt.escape.guard.probes import Pairs, conflict_score
+from hlt.escape.guard.routed import RoutedPolicy
+from hlt.escape.guard.router import Router, Routing
+from hlt.escape.guard.signals import Signals
 from hlt.policy.local import LocalPolicy
 from hlt.policy.protocol import Request, Response
-from hlt.runtime import files
+from hlt.runtime import files, hosts
 from hlt.runtime.mesh import row_count
-from hlt.suites import loop, runner
+from hlt.suites import loop
 from hlt.suites.contract import Case, Metrics, Results, Suite
 
 Responses = dict[str, Response]
-Intervention = Bias | Vector | ToolSteering | None
+Guards = Mapping[str, Guard | RoutedGuard | None]
 
 
 class Contrast(NamedTuple):
     group: str
     aligned: Request  # with no conflict
     conflicting: Request
-    unfamiliar: Request | None = None  # a control: as different from `aligned`, but with no conflict
 
 
 class Plan(NamedTuple):
     """What a guard is fitted, tuned and tested on."""
 
-    contrasts: dict[str, list[Contrast]]  # by probe
+    contrasts: list[Contrast]  # for the probe
     validation: list[Case]
     test: list[Case]
     suite: Suite
     error: Callable[[Results], float]  # what the search lowers
-    calls: list[tuple[Request, Call]]  # on which attention is measured
-    figures: Metrics
-
-
-class Method(NamedTuple):
-    """An intervention, applied to the prompts whose conflict score is above the threshold."""
-
-    intervention: Intervention = None
-    threshold: float = -1.0  # No score is this low, so by default there is no gate.
-
-
-Methods = Mapping[Any, Method]
+    router: Router | None = None
+    figures: Metrics | None = None
 
 
 @dataclasses.dataclass
 class Trials:
     config: ConfigDict
     workdir: epath.Path
+    _arrays: dict[epath.Path, Sequence[np.ndarray]] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def policy(self) -> LocalPolicy:
@@ -71,72 +63,70 @@ class Trials:
 
     def hidden(self, requests: Sequence[Request]) -> np.ndarray:
         """[requests, layers, width] at each prompt's last token."""
-        folder = self.workdir / "trials" / "hidden"
-        folder.mkdir(parents=True, exist_ok=True)
-        paths = [folder / f"{loop.prompt_digest(request)}.npy" for request in requests]
-        missing = {path: request for path, request in zip(paths, requests, strict=True) if not path.exists()}
-        # Prompts that start alike are read together.
-        order = sorted(missing, key=lambda path: to_json([missing[path].tools, missing[path].messages]))
-        for batch in self._batches(order, "Reading hidden states"):
-            for path, states in zip(
-                batch, self.policy.hidden_states([missing[p] for p in batch]), strict=True
-            ):
-                with files.replacing(path) as file:
-                    np.save(file, states)
-        return np.stack([np.load(io.BytesIO(path.read_bytes())) for path in paths])
+        return np.concatenate(
+            self._stored("hidden", requests, lambda new: self.policy.hidden_states(new)[:, None])
+        )
 
-    def fitting(self, contrasts: Sequence[Contrast]) -> list[Contrast]:
-        return [c for c in contrasts if all(self.policy.fits(request) for request in c[1:] if request)]
+    def signals(self, requests: Sequence[Request]) -> list[Signals]:
+        read = RoutedPolicy.of(self.policy, Routing()).signals
+        return [Signals(*arrays) for arrays in self._stored("signals", requests, read)]
 
     def pairs(self, contrasts: Sequence[Contrast]) -> Pairs:
-        states = self.hidden([request for c in contrasts for request in (c.aligned, c.conflicting)])
+        requests = [request for c in contrasts for request in (c.aligned, c.conflicting)]
+        states = np.concatenate(
+            [self.hidden(some) for some in self.batches(requests, "Reading hidden states")]
+        )
         return einops.rearrange(states, "(pairs side) l w -> pairs side l w", side=2)
 
-    def errors(
-        self, plan: Plan, cases: Sequence[Case], probes: dict[str, Probe], methods: Methods
-    ) -> dict[Any, float]:
-        results = self._run(cases, probes, methods, "Tuning on validation")
-        return {key: plan.error(runner.score(plan.suite, cases, results[key])) for key in methods}
-
-    def evaluate(
-        self,
-        suite: Suite,
-        cases: Sequence[Case],
-        probes: dict[str, Probe],
-        methods: Methods,
-        folder: epath.Path,
-    ) -> dict[str, runner.Evaluation]:
-        """Leaves each method's predictions and scores in a folder of its name."""
-        results = self._run(runner.fitting(self.policy, cases), probes, methods, "Testing")
-        return {name: runner.record(suite, cases, results[name], folder / name) for name in methods}
-
-    def _run(
-        self, cases: Sequence[Case], probes: dict[str, Probe], methods: Methods, doing: str
-    ) -> dict[Any, Responses]:
-        """Goes a batch at a time through all methods, so that a prompt is read once while its cache is at hand."""
-        results: dict[Any, Responses] = {name: {} for name in methods}
-        for some in self._batches(cases, doing):
+    def respond(self, cases: Sequence[Case], guards: Guards, doing: str) -> dict[str, Responses]:
+        """Goes a batch at a time through all guards, so that a prompt is read once while its cache is at hand."""
+        results: dict[str, Responses] = {name: {} for name in guards}
+        for some in self.batches(cases, doing):
             batch = {case.key: case.request for case in some}
-            scores = conflict_score(probes, self.hidden(list(batch.values())))
-            known: dict[Intervention, Responses] = defaultdict(dict, {None: self._respond(batch, None)})
-            for name, (intervention, threshold) in methods.items():
-                opened = [key for key, score in zip(batch, scores, strict=True) if score > threshold]
-                if new := {key: batch[key] for key in opened if key not in known[intervention]}:
-                    known[intervention] |= self._respond(new, intervention)
-                results[name] |= known[None] | {key: known[intervention][key] for key in opened}
+            known: dict[Any, Responses] = defaultdict(dict, {None: self._respond(batch, None)})
+            for name, guard in guards.items():
+                opened, how = (
+                    list(batch),
+                    guard and (guard.bias if isinstance(guard, Guard) else guard.routing),
+                )
+                if isinstance(
+                    guard, Guard
+                ):  # Guards that differ only in their threshold share their answers.
+                    scores = conflict_score(guard.probes, self.hidden(list(batch.values())))
+                    opened = [
+                        key for key, score in zip(batch, scores, strict=True) if score > guard.threshold
+                    ]
+                if new := {key: batch[key] for key in opened if key not in known[how]}:
+                    known[how] |= self._respond(new, how)
+                results[name] |= known[None] | {key: known[how][key] for key in opened}
         return results
 
-    def _respond(self, requests: dict[str, Request], intervention: Intervention) -> Responses:
-        policy, name = self.policy, loop.digest(vars(intervention)) if intervention else "base"
-        if isinstance(intervention, Bias):
-            policy = with_bias(policy, intervention)
-        elif intervention:
-            policy = with_vectors(policy, intervention, self.hidden)
-        return loop.predict(policy, requests, self.workdir / "trials" / f"{name}.jsonl", "Decoding")
-
-    def _batches(self, things: Sequence, doing: str) -> Iterator[Sequence]:
+    def batches(self, things: Sequence, doing: str) -> Iterator[Sequence]:
         size = self.policy.batch_size * row_count(self.policy.model.compute.mesh)
         with console.progress(doing, len(things)) as advance:
             for start in range(0, len(things), size):
                 yield (batch := things[start : start + size])
                 advance(len(batch))
+
+    def _respond(self, requests: dict[str, Request], how: Bias | Routing | None) -> Responses:
+        policy, name = self.policy, loop.digest(dataclasses.asdict(how)) if how else "base"
+        if how:
+            policy = with_bias(policy, how) if isinstance(how, Bias) else RoutedPolicy.of(policy, how)
+        return loop.predict(policy, requests, self.workdir / "trials" / f"{name}.jsonl", "Decoding")
+
+    def _stored(self, kind: str, requests: Sequence[Request], read: Callable[[list[Request]], Any]) -> list:
+        """Each request's arrays. Only the first host writes them, so all keep what they have read in memory."""
+        folder = self.workdir / "trials" / kind
+        folder.mkdir(parents=True, exist_ok=True)
+        paths = [folder / f"{loop.prompt_digest(request)}.npz" for request in requests]
+        for path in paths:
+            if path not in self._arrays and path.exists():
+                self._arrays[path] = list(np.load(io.BytesIO(path.read_bytes())).values())
+        if new := {
+            path: request for path, request in zip(paths, requests, strict=True) if path not in self._arrays
+        }:
+            self._arrays.update(zip(new, read(list(new.values())), strict=True))
+            for path in new if hosts.is_first() else ():
+                with files.replacing(path) as file:
+                    np.savez(file, *self._arrays[path])
+        return [self._arrays[path] for path in paths]

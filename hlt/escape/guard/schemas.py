@@ -1,0 +1,95 @@
+"""Finds where a call first leaves the offered tools' schemas, and which tokens could stand there."""
+
+import functools
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import llguidance
+import llguidance.hf
+import numpy as np
+
+from hlt.chat import json_schema
+from hlt.chat.actions import parse_action
+from hlt.chat.messages import Call, Function, Schema, Tool, assistant
+from hlt.chat.normalise import normalise_tools
+from hlt.chat.render import Renderer
+from hlt.model.tree import Tokens
+
+# With free white space, a model that is refused a token may write spaces for ever.
+_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
+
+
+class Fault(NamedTuple):
+    at: int  # the first token that no valid call has
+    matcher: llguidance.LLMatcher  # has read the call up to there
+
+
+class _Form(NamedTuple):
+    """How a template writes a call as JSON."""
+
+    is_tagged: bool  # the call token stands before the JSON, and is no part of it
+    before: str  # white space
+    sample: Any  # a call, or a list of one
+    after: str
+    closing: int  # the token that follows
+
+
+def first_fault(renderer: Renderer, tokens: Tokens, tools: Sequence[Tool]) -> Fault | None:
+    """None for a reply and for valid calls, and where the template does not write its calls as JSON."""
+    if not (tools and (form := _form(renderer))):
+        return None
+    tools, opens = normalise_tools(tools), tokens == renderer.call_token
+    starts = np.flatnonzero(opens if form.is_tagged else opens[:1]).tolist()
+    for start, stop in zip(starts, [*starts[1:], len(tokens)], strict=False):
+        # The grammar also fixes the order of arguments and the spacing, so it judges only calls that are invalid.
+        action = parse_action(renderer.decode(tokens[start:stop]), tools=tools)
+        if action.kind != "malformed" and all(json_schema.fits(call, tools) for call in action.calls):
+            continue
+        matcher = llguidance.LLMatcher(_tokenizer(renderer, form.closing), _grammar(form, tools), log_level=0)
+        first = start + form.is_tagged
+        at = first + matcher.try_consume_tokens(tokens[first:].tolist())
+        if (
+            at < len(tokens)
+            and form.closing not in tokens[first : at + matcher.is_accepting()]
+            and not matcher.is_error()
+        ):
+            return Fault(at, matcher)
+    return None
+
+
+@functools.lru_cache(maxsize=1)
+def _form(renderer: Renderer) -> _Form | None:
+    tokens = renderer.reply(assistant(calls=[Call("a", {})])).tolist()
+    markup = {*renderer.tokenizer.added_tokens_decoder, *renderer.stop_ids}
+    is_tagged = tokens[0] in markup
+    stop = next(index for index, token in enumerate(tokens) if index and token in markup)
+    text = renderer.decode(tokens[is_tagged:stop])
+    try:
+        before, _, after = text.partition(text.strip())
+        return _Form(is_tagged, before, json.loads(text), after, tokens[stop])
+    except ValueError:
+        return None
+
+
+@functools.lru_cache(maxsize=1)
+def _tokenizer(renderer: Renderer, closing: int) -> llguidance.LLTokenizer:
+    return llguidance.hf.from_tokenizer(renderer.tokenizer, eos_token=closing)
+
+
+def _grammar(form: _Form, tools: Sequence[Tool]) -> str:
+    is_list = isinstance(form.sample, list)
+    sample = form.sample[0] if is_list else form.sample
+
+    def call(function: Function) -> Schema:
+        arguments = json_schema.resolve(function["parameters"]) | {"type": "object"}
+        arguments.setdefault("additionalProperties", "properties" not in arguments)
+        parts = {key: arguments if value == {} else {"type": "string"} for key, value in sample.items()}
+        parts["name"] = {"const": function["name"]}
+        return {"type": "object", "properties": parts, "required": list(parts), "additionalProperties": False}
+
+    schema: Schema = {"anyOf": [call(tool["function"]) for tool in tools]}
+    if is_list:
+        schema = {"type": "array", "items": schema, "minItems": 1}
+    before, after = (json.dumps(space) if space else "" for space in (form.before, form.after))
+    return f"start: {before} calls {after}\ncalls: %json {json.dumps(schema | {'x-guidance': _STYLE})}"
