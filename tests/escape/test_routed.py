@@ -201,6 +201,7 @@ def test_a_router_leaves_later_turns_alone_unless_it_was_fitted_on_them():
         and not fitted.covers(later)
         and not fitted.covers(Request(first.messages, TOOLS[:1]))
     )
+    assert not fitted.covers(Request(first.messages, [*TOOLS, tool("cancel", "", SIZE)]))
     assert dataclasses.replace(fitted, later_turns=True).covers(later)
 
 

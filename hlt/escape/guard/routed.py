@@ -147,10 +147,9 @@ class RoutedPolicy(LocalPolicy):
 
         def steer(filled: Prefill, _: object) -> StagedBias | None:
             biased, bias = per_prompt(lambda reply: reply.biased, replies), self.routing.bias
-            is_open = bias and any(map(any, biased))
-            return (
-                staged_bias(bias, self.model.architecture, filled, biased, self.renderer) if is_open else None
-            )
+            if bias is None or not any(map(any, biased)):
+                return None
+            return staged_bias(bias, self.model.architecture, filled, biased, self.renderer)
 
         # The sampler counts its steps from 0, so a reply that has begun needs another seed.
         seeds = [

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy
 
-from hlt.chat.normalise import normalise_messages
+from hlt.chat.normalise import normalise_messages, normalise_tools
 from hlt.escape.guard.bias import Bias
 from hlt.escape.guard.signals import Signals
 from hlt.model.architecture import Architecture
@@ -25,7 +25,9 @@ class Router:
     later_turns: bool = False  # It was fitted on them. One that was not does worse there than the model.
 
     def covers(self, request: Request) -> bool:
-        return len(request.tools) > 1 and (self.later_turns or not is_later_turn(request))
+        """A tool with no description is known by its name alone, and then the model is the better judge."""
+        described = [tool["function"]["description"] for tool in normalise_tools(request.tools)]
+        return len(described) > 1 and all(described) and (self.later_turns or not is_later_turn(request))
 
     def fits(self, arch: Architecture) -> bool:
         return [len(layer) for layer in self.heads] == [arch.heads] * arch.layers

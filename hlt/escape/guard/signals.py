@@ -52,7 +52,7 @@ class Choice:
         odds = np.stack([_odds(self.completions[way], places[way], scores) for way in ways])
         unnamed = [span for span in self.spans if span.kind in ("descriptions", "schemas")]
         among = np.concatenate([np.arange(span.start, span.stop) for span in unnamed])
-        owners = np.concatenate([[span.tool] * (span.stop - span.start) for span in unnamed])
+        owners = np.repeat([span.tool for span in unnamed], [span.stop - span.start for span in unnamed])
         is_owner = (owners[:, None] == self.names).astype(np.float32)
         return Signals(odds, ahead.attention(row, prompt, places[-1][-1], among) @ is_owner)
 

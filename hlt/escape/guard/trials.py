@@ -85,10 +85,8 @@ class Trials:
             batch = {case.key: case.request for case in some}
             known: dict[Any, Responses] = defaultdict(dict, {None: self._respond(batch, None)})
             for name, guard in guards.items():
-                opened, how = (
-                    list(batch),
-                    guard and (guard.bias if isinstance(guard, Guard) else guard.routing),
-                )
+                opened = list(batch)
+                how = guard.routing if isinstance(guard, RoutedGuard) else guard.bias if guard else None
                 if isinstance(
                     guard, Guard
                 ):  # Guards that differ only in their threshold share their answers.
