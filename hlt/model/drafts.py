@@ -26,8 +26,8 @@ from hlt.runtime.mesh import constrain
 
 Draw = Callable[[jax.Array, jax.Array], jax.Array]  # a token, from logits and a key; a new one compiles again
 
-# The tokens in a pass. From 8 up, attention reads all of the cache, which only several sequences repay.
-_PASS_FOR_ONE, _PASS_FOR_MANY = 7, 32
+# The tokens in a pass. From 8 up, attention reads all of the cache, which only many sequences repay.
+_PASS_FOR_FEW, _PASS_FOR_MANY, _FEW_SEQUENCES = 7, 32, 4
 _FEWEST_SLOTS, _SPARE_SLOTS = 2048, 256
 _LONGEST_MATCH = 8
 
@@ -92,7 +92,7 @@ def decode(
     while any(live := [[each for group in row for each in group if each.branch >= 0] for row in groups]):
         if call_token is None:
             most = max(map(len, live))
-            size = _PASS_FOR_ONE if most == 1 else bucket(most, least=_PASS_FOR_MANY)
+            size = _PASS_FOR_FEW if most <= _FEW_SEQUENCES else bucket(most, least=_PASS_FOR_MANY)
             drafts = [_share_out(row, size - len(row)) for row in live]
         else:
             drafts = [[each.gold[:-1] for each in row if each.gold is not None] for row in live]
