@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import einops
@@ -32,7 +32,7 @@ class Continuation:
     places: list[list[list[np.ndarray]]]
 
 
-def per_prompt(function: Callable[..., Any], *batches: Sequence[Sequence[Any]]) -> list[list[Any]]:
+def per_prompt(function: Callable[..., Any], *batches: Sequence[Iterable[Any]]) -> list[list[Any]]:
     """`map` over batches that hold one value for each row and prompt."""
     return [[function(*own) for own in zip(*rows, strict=True)] for rows in zip(*batches, strict=True)]
 

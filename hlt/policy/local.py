@@ -79,10 +79,13 @@ class LocalPolicy(Policy):
             asked = [[requests[i] for i in row] for row in rows]
             answers = self._answer(filled, asked, seeds, sampling or self.sampling)
             seconds = (time.perf_counter() - start) / sum(map(len, rows))
-            for index, (tokens, *rating) in _by_index(rows, answers):
+            for index, (tokens, odds, follows) in _by_index(rows, answers):
                 text = self.renderer.decode(tokens)
                 action = parse_action(text, tokens[-1] not in self.renderer.stop_ids, requests[index].tools)
-                yield index, Response(action, text, len(prompts[index]), len(tokens), "", *rating, seconds)
+                yield (
+                    index,
+                    Response(action, text, len(prompts[index]), len(tokens), "", odds, follows, seconds),
+                )
             start = time.perf_counter()
 
     def complete(
