@@ -86,6 +86,13 @@ def test_signals_match_transformers(caller):
             np.testing.assert_allclose(signals.odds[way], scores - np.logaddexp(*scores), atol=1e-4)
 
 
+def test_tools_that_quote_one_description_share_their_attention(tiny_policy):
+    copies = [tool(name, f"{name}: Look it up.", SIZE) for name in ("retired", "check")]
+    [signals] = RoutedPolicy.of(tiny_policy, Routing()).signals([Request([user("Go.")], [*TOOLS, *copies])])
+    original, other, *quoting = np.moveaxis(signals.attention, -1, 0)
+    np.testing.assert_allclose([original, *quoting], [1 - other] * 3, atol=1e-5)
+
+
 def masked_greedy(folder, renderer, request, names):
     """The call that transformers writes if every step is masked, by a grammar that lists all valid calls."""
     calls = [json.dumps({"name": n, "arguments": {"size": s}}) for n in names for s in ("small", "large")]
@@ -173,6 +180,8 @@ def test_only_an_invalid_call_has_a_fault(template):
     assert before_fault(Call("add", {"a": 1, "z": 2})).endswith('1, "')
     assert '"add"' in before_fault(Call("add", {}))
     if template == "qwen3":
+        thought = np.array(encode(renderer, "<think>No <tool_call> is needed.</think>Hello."))
+        assert schemas.first_fault(renderer, thought, tools) is None
         assert before_fault(valid, Call("zip", {})).endswith('</tool_call>\n<tool_call>\n{"name": "')
 
 

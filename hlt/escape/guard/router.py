@@ -13,9 +13,8 @@ from hlt.model.architecture import Architecture
 from hlt.policy.protocol import Request
 
 _LEAST_ODDS, _LEAST_SHARE = -10.0, 0.02  # So that no one signal can rule a tool out.
-_HEAD_PENALTY = (
-    100.0  # on a head's squared weight, against 1 on that of the odds, as heads are many and alike
-)
+# On squared weights. With less, a router leans on the descriptions' odds, and does worse on unfamiliar tools.
+_PENALTY = 100.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,11 +51,10 @@ def is_later_turn(request: Request) -> bool:
 def fit(examples: Sequence[tuple[Signals, int]], later_turns: bool = False) -> Router:
     """A softmax regression over the tools, from each prompt's signals and its right tool."""
     layers, heads, _ = examples[0][0].attention.shape
-    penalty = np.append([1.0, 1.0], np.full(layers * heads, _HEAD_PENALTY))
     prompts = [(_features(signals), gold) for signals, gold in examples]
 
     def loss_and_slope(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, slope = penalty @ weights**2 / 2, penalty * weights
+        loss, slope = _PENALTY * weights @ weights / 2, _PENALTY * weights
         for features, gold in prompts:
             log_probs = scipy.special.log_softmax(weights @ features)
             loss -= log_probs[gold]
@@ -64,7 +62,9 @@ def fit(examples: Sequence[tuple[Signals, int]], later_turns: bool = False) -> R
         return loss, slope
 
     # Weights below zero fit the quirks of these conflicts, and do worse on other tools.
-    best = scipy.optimize.minimize(loss_and_slope, 0 * penalty, jac=True, bounds=scipy.optimize.Bounds(lb=0))
+    best = scipy.optimize.minimize(
+        loss_and_slope, np.zeros(2 + layers * heads), jac=True, bounds=scipy.optimize.Bounds(lb=0)
+    )
     name, description, *rest = best.x.round(5).tolist()
     return Router(
         (name, description), tuple(map(tuple, np.reshape(rest, (layers, heads)).tolist())), later_turns

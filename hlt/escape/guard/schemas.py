@@ -40,20 +40,23 @@ def first_fault(renderer: Renderer, tokens: Tokens, tools: Sequence[Tool]) -> Fa
     if not (tools and (form := _form(renderer))):
         return None
     tools, opens = normalise_tools(tools), tokens == renderer.call_token
+
+    def is_valid(part: Tokens) -> bool:
+        action = parse_action(renderer.decode(part), tools=tools)
+        return action.kind != "malformed" and all(json_schema.fits(call, tools) for call in action.calls)
+
+    if is_valid(tokens):  # Its reasoning may still mention the call token.
+        return None
     starts = np.flatnonzero(opens if form.is_tagged else opens[:1]).tolist()
     for start, stop in zip(starts, [*starts[1:], len(tokens)], strict=False):
         # The grammar also fixes the order of arguments and the spacing, so it judges only calls that are invalid.
-        action = parse_action(renderer.decode(tokens[start:stop]), tools=tools)
-        if action.kind != "malformed" and all(json_schema.fits(call, tools) for call in action.calls):
+        if is_valid(tokens[start:stop]):
             continue
         matcher = llguidance.LLMatcher(_tokenizer(renderer, form.closing), _grammar(form, tools), log_level=0)
         first = start + form.is_tagged
         at = first + matcher.try_consume_tokens(tokens[first:].tolist())
-        if (
-            at < len(tokens)
-            and form.closing not in tokens[first : at + matcher.is_accepting()]
-            and not matcher.is_error()
-        ):
+        is_closed = form.closing in tokens[first : at + matcher.is_accepting()]
+        if at < len(tokens) and not (is_closed or matcher.is_error()):
             return Fault(at, matcher)
     return None
 

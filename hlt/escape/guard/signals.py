@@ -35,6 +35,7 @@ class Choice:
         texts = [before + to_json(function["description"])[1:] for function in functions.values()]
         described = renderer.tokenizer(texts, add_special_tokens=False)["input_ids"]
         self.names = list(functions)
+        self.alike = _alike([function["description"] for function in functions.values()])
         self.spans = spans.find(
             renderer, request.messages, request.tools, request.keep_reasoning, turns=False
         )
@@ -53,7 +54,7 @@ class Choice:
         unnamed = [span for span in self.spans if span.kind in ("descriptions", "schemas")]
         among = np.concatenate([np.arange(span.start, span.stop) for span in unnamed])
         owners = np.repeat([span.tool for span in unnamed], [span.stop - span.start for span in unnamed])
-        is_owner = (owners[:, None] == self.names).astype(np.float32)
+        is_owner = ((owners[:, None] == self.names) @ self.alike).astype(np.float32)
         return Signals(odds, ahead.attention(row, prompt, places[-1][-1], among) @ is_owner)
 
 
@@ -65,6 +66,12 @@ def naming(renderer: Renderer, name: str) -> Tokens:
 @functools.lru_cache(maxsize=1024)
 def _call(renderer: Renderer, name: str) -> Tokens:
     return renderer.reply(assistant(calls=[Call(name, {})]))
+
+
+def _alike(descriptions: Sequence[str]) -> np.ndarray:
+    """[tools, tools] bool. Attention cannot tell a text from its copy, so tools that quote one share theirs."""
+    quotes = np.array([[bool(a and b and (a in b or b in a)) for b in descriptions] for a in descriptions])
+    return quotes @ quotes | np.eye(len(quotes), dtype=bool)
 
 
 def _shared(a: Tokens, b: Tokens) -> Tokens:

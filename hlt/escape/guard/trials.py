@@ -13,6 +13,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from hlt import common, console
+from hlt.chat import json_schema
 from hlt.escape.guard.bias import Bias
 from hlt.escape.guard.file import Guard, RoutedGuard
 from hlt.escape.guard.policy import with_bias
@@ -85,15 +86,8 @@ class Trials:
             batch = {case.key: case.request for case in some}
             known: dict[Any, Responses] = defaultdict(dict, {None: self._respond(batch, None)})
             for name, guard in guards.items():
-                opened = list(batch)
                 how = guard.routing if isinstance(guard, RoutedGuard) else guard.bias if guard else None
-                if isinstance(
-                    guard, Guard
-                ):  # Guards that differ only in their threshold share their answers.
-                    scores = conflict_score(guard.probes, self.hidden(list(batch.values())))
-                    opened = [
-                        key for key, score in zip(batch, scores, strict=True) if score > guard.threshold
-                    ]
+                opened = self._opened(guard, batch, known[None]) if guard else []
                 if new := {key: batch[key] for key in opened if key not in known[how]}:
                     known[how] |= self._respond(new, how)
                 results[name] |= known[None] | {key: known[how][key] for key in opened}
@@ -105,6 +99,28 @@ class Trials:
             for start in range(0, len(things), size):
                 yield (batch := things[start : start + size])
                 advance(len(batch))
+
+    def _opened(self, guard: Guard | RoutedGuard, batch: dict[str, Request], base: Responses) -> list[str]:
+        """The keys at which a guard may act. At the others it writes what the base model did."""
+        if isinstance(guard, Guard):
+            scores = conflict_score(guard.probes, self.hidden(list(batch.values())))
+            return [key for key, score in zip(batch, scores, strict=True) if score > guard.threshold]
+        router, chosen = guard.routing.router, {}
+        if router and (covered := {key: request for key, request in batch.items() if router.covers(request)}):
+            best = (router.scores(signals).argmax() for signals in self.signals(list(covered.values())))
+            chosen = {
+                key: batch[key].tools[index]["function"]["name"]
+                for key, index in zip(covered, best, strict=True)
+            }
+
+        def stands(key: str) -> bool:
+            action = base[key].action
+            if not (action and action.calls):
+                return bool(action and action.kind == "text")
+            is_chosen = chosen.get(key) in (None, action.calls[0].name)
+            return is_chosen and all(json_schema.fits(call, batch[key].tools) for call in action.calls)
+
+        return [key for key in batch if not stands(key)]
 
     def _respond(self, requests: dict[str, Request], how: Bias | Routing | None) -> Responses:
         policy, name = self.policy, loop.digest(dataclasses.asdict(how)) if how else "base"
