@@ -20,7 +20,7 @@ _SHIFTS = np.linspace(-8, 8, 161)  # in logits
 _BLUR = 1.0  # logits. On few items the scores are a staircase, whose highest step is mostly luck.
 _FEWEST = 10  # calls, and replies, that a shift is chosen on
 # Of the clean calls. Where validation is hard, the base model gets so few right that keeping those protects nothing.
-_LEAST_OPENED = 0.9
+_LEAST_OPENED = 0.97
 _PRICE = 2.0  # of falling a point short. A ban could give up every reply to win back one call.
 _LATER_TOKENS = 8  # of each gold, at which the update is fitted to do nothing
 _PENALTY = 0.05  # on the fit, as a share of the activations' mean squared length
