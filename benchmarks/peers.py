@@ -11,9 +11,9 @@ Ids = list[int]
 Figures = dict[str, Any]
 
 _MOST_TOKENS = 16_384  # in a batch of transformers; at 16 prompts of 5,000 tokens it would run out of memory
-# One slot reads a shared prefix once. Drafts by n-grams (--spec-type) made it slower on one core.
+# One slot reads a shared prefix once. On one core, flash attention and n-gram drafts made it slower.
 LLAMA_OPTIONS = (
-    "--threads 1 --parallel 1 --ctx-size 16384 --flash-attn on --no-warmup --no-webui --log-disable"
+    "--threads 1 --parallel 1 --ctx-size 16384 --flash-attn off --no-warmup --no-webui --log-disable"
 )
 
 

@@ -48,7 +48,7 @@ LOGS = {"small": "tooltalk/dialogues.jsonl.gz", "large": "tau-bench/airline-traj
 TOOLS = {"large": "tau-bench/airline-tools.json"}
 VIEWS = ("original", "polluted", "oracle")
 NEW_TOKENS = 64
-LONGEST_PROMPT = 5000  # TRL needs about 1 GiB for each 1,000 tokens
+LONGEST_PROMPT = 5000  # TRL needs 2 to 3 GiB for each 1,000 tokens
 TRAIN = {"lora_rank": 16, "lora_scale": 2.0, "lora_layers": 0.75, "learning_rate": 5e-4, "rollouts": 4}
 TRAIN |= {"max_new_tokens": NEW_TOKENS, "cpu_pass_tokens": 8192}
 # What TRL has no counterpart of is turned off.
