@@ -10,7 +10,7 @@ import sys
 import numpy as np
 
 from hlt.runtime.mesh import make_mesh
-from tests.runs import ROOT, losses
+from tests.runs import ROOT, SMALL_GUARD, as_flags, losses
 
 # Runs each command, takes away a file or folder that it left, and runs it again.
 # Then prints the paths that Python wrote.
@@ -73,9 +73,16 @@ def on_two_hosts(folder, commands):
     return [{path for path in paths if path.startswith(str(folder))} for paths in written]
 
 
-def test_two_hosts_train_and_resume_with_one_writer(tmp_path, train_flags):
+def test_two_hosts_train_guard_and_resume_with_one_writer(tmp_path, train_flags):
     train = ["--config=distill", f"--workdir={tmp_path}/train", *train_flags, "--config.train.steps=2"]
-    first, second = on_two_hosts(tmp_path, [(train, f"{tmp_path}/train/checkpoints/2")])
-    assert f"{tmp_path}/train/train.jsonl" in first
+    guard = [
+        "--config=guard:history",
+        f"--workdir={tmp_path}/guard",
+        *train_flags[:2],
+        *as_flags(SMALL_GUARD),
+    ]
+    lost = [tmp_path / "train/checkpoints/2", tmp_path / "guard/guard.json"]
+    first, second = on_two_hosts(tmp_path, [(train, str(lost[0])), (guard, str(lost[1]))])
+    assert {f"{tmp_path}/train/train.jsonl", f"{lost[1]}.partial"} <= first
     assert not {path for path in second if "/checkpoints/" not in path}  # Each host saves its own shards.
-    assert len(losses(tmp_path / "train")) == 2 and (tmp_path / "train/checkpoints/2").exists()
+    assert len(losses(tmp_path / "train")) == 2 and all(path.exists() for path in lost)
