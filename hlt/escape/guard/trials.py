@@ -107,7 +107,7 @@ class Trials:
             return [key for key, score in zip(batch, scores, strict=True) if score > guard.threshold]
         router, chosen = guard.routing.router, {}
         if router and (covered := {key: request for key, request in batch.items() if router.covers(request)}):
-            best = (router.scores(signals).argmax() for signals in self.signals(list(covered.values())))
+            best = (int(router.scores(each).argmax()) for each in self.signals(list(covered.values())))
             chosen = {
                 key: batch[key].tools[index]["function"]["name"]
                 for key, index in zip(covered, best, strict=True)
