@@ -1,4 +1,4 @@
-"""Score tool hallucination under six tool configurations and on paired queries."""
+"""Score tool hallucination under traps, swaps and the paper's six configurations, and on paired queries."""
 
 from hlt import defaults
 
