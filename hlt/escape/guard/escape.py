@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 import numpy as np
+from etils import epath
 from ml_collections import ConfigDict
 
+from hlt.bench.stored import ITEMS
 from hlt.errors import UserError
-from hlt.escape import sources, suite
+from hlt.escape import baselines, sources, suite
 from hlt.escape.configurations import CONFLICTS
 from hlt.escape.guard import router
 from hlt.escape.guard.trials import Contrast, Plan, Trials
 from hlt.escape.queries import Query
+from hlt.runtime import files
 from hlt.suites import runner
 from hlt.suites.contract import Case, Results
 
@@ -30,6 +33,7 @@ def plan(config: ConfigDict, trials: Trials) -> Plan:
     test = pool.take(config.data.split, config.data.limit, chosen)
     cases = sources.with_pairs(test, config.escape.pairs)
     sources.write_cases(cases, trials.workdir)
+    _write_baselines({"train": queries, "validation": validation}, trials.workdir, config.seed)
 
     examples = runner.fitting(trials.policy, sources.with_pairs(queries, 0))
     plain = {case.example.id: case.request for case in examples if case.condition == "C1"}
@@ -46,6 +50,15 @@ def plan(config: ConfigDict, trials: Trials) -> Plan:
     counts = {"probe": len(queries), "validation": len(validation), "test": len(test)}
     figures = {"queries": counts, "skipped": dict(pool.skipped), "router": vars(fitted)}
     return Plan(contrasts, sources.with_pairs(validation, 0), cases, suite.SUITE, _error, fitted, figures)
+
+
+def _write_baselines(splits: dict[str, list[list[Case[Query]]]], workdir: epath.Path, seed: int) -> None:
+    """From the queries that the guard is fitted and tuned on, as C1 poses them."""
+    plain = {split: [cases[0].example for cases in taken] for split, taken in splits.items()}
+    for recipe in baselines.RECIPES:
+        (workdir / recipe).mkdir(exist_ok=True)
+        records = (item.to_record() for item in baselines.items(recipe, plain, seed))
+        files.write_records(workdir / recipe / ITEMS, records)
 
 
 def _fit_router(trials: Trials, cases: Sequence[Case[Query]]) -> router.Router:
