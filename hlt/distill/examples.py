@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import itertools
 import random
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,6 +46,26 @@ def fitting(items: Sequence[Item], viewers: Sequence[Viewer]) -> list[Item]:
             fits.append(all(len(viewer.prompt(item)) <= viewer.limit for viewer in viewers))
             advance(1)
     return [item for item, fit in zip(items, hosts.gather(fits), strict=True) if fit]
+
+
+class Drawn(NamedTuple):
+    items: list[Item]
+    too_long: int
+    unwritable: int  # The chat template cannot hold their gold.
+
+
+def draw(items: Sequence[Item], viewers: Sequence[Viewer], recipe: Recipe, seed: int) -> Drawn:
+    """As many usable items as the run has room for. The others are never rendered. The student's view is first."""
+    waiting = pipeline.epoch(items, recipe.batch_size, seed, lambda item: item.group, _preamble_key)
+    kept: set[str] = set()
+    too_long = unwritable = 0
+    while some := list(itertools.islice(waiting, recipe.steps * recipe.batch_size - len(kept))):
+        writable = [item for item in some if viewers[0].renderer.can_write(item.gold.reply, item.tools)]
+        usable = fitting(writable, viewers)
+        kept.update(item.id for item in usable)
+        unwritable += len(some) - len(writable)
+        too_long += len(writable) - len(usable)
+    return Drawn([item for item in items if item.id in kept], too_long, unwritable)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,7 +14,7 @@ from hlt.bench.job import load_items
 from hlt.bench.select import select
 from hlt.chat.render import Renderer
 from hlt.distill import loop, validation
-from hlt.distill.examples import Examples, Viewer, fitting
+from hlt.distill.examples import Examples, Viewer, draw, fitting
 from hlt.distill.losses import DIVERGENCES
 from hlt.distill.settings import Recipe
 from hlt.distill.views import TEACHER_VIEWS
@@ -75,23 +75,24 @@ def distill(
         name: Viewer(student.renderer, view, student.prompt_limit) for name, view in validation.VIEWS.items()
     }
     teacher_view = Viewer(teacher.renderer, TEACHER_VIEWS[config.teacher.view], teacher.prompt_limit)
-    writable = [item for item in chosen if student.renderer.can_write(item.gold.reply, item.tools)]
-    if unwritable := len(chosen) - len(writable):
-        console.warn(f"Skipped {unwritable} of {len(chosen)} items whose gold the chat template cannot hold.")
     teacher_views = [teacher_view] if recipe.needs_teacher else []
-    kept = fitting(writable, [student_views["polluted"], *teacher_views])
+    kept, too_long, unwritable = draw(
+        chosen, [student_views["polluted"], *teacher_views], recipe, config.seed
+    )
+    if unwritable:
+        console.warn(f"Skipped {unwritable} of {len(chosen)} items whose gold the chat template cannot hold.")
     if not kept:
         raise UserError(
             f"All {len(chosen)} training items are too long or were skipped. Raise model.max_prompt_tokens."
         )
-    if skipped := len(writable) - len(kept):
-        console.warn(f"Skipped {skipped} of {len(chosen)} training items over model.max_prompt_tokens.")
+    if too_long:
+        console.warn(f"Skipped {too_long} of {len(chosen)} training items over model.max_prompt_tokens.")
     run = loop.TrainingRun(
         student,
         teacher if recipe.needs_teacher else None,
         tuning,
         Examples(kept, student_views["polluted"], teacher_view, recipe, config.seed),
-        _validation_items(items, kept, [*student_views.values(), *teacher_views], recipe, config.seed),
+        _validation_items(items, chosen, [*student_views.values(), *teacher_views], recipe, config.seed),
         workdir,
         notes={
             "base": [source.name, source.revision],
@@ -102,7 +103,7 @@ def distill(
     )
     return dataclasses.asdict(loop.train(run)) | {
         "items": len(kept),
-        "skipped_long": skipped,
+        "skipped_long": too_long,
         "skipped_gold": unwritable,
     }
 

@@ -140,7 +140,7 @@ def _restore(run: TrainingRun) -> tuple[TrainState, Progress] | None:
     for step in reversed(checkpoints.steps(run.workdir)):
         try:
             notes = checkpoints.read_notes(run.workdir, step)
-            state, progress = _read_state(run, step, notes["scan"]), Progress(**notes["progress"])
+            state, progress = _read_state(run, step, notes), Progress(**notes["progress"])
         except checkpoints.Unreadable as error:
             console.warn(f"{error} It is set aside, and the run goes on from before it.")
             checkpoints.set_aside(run.workdir, step)
@@ -150,13 +150,16 @@ def _restore(run: TrainingRun) -> tuple[TrainState, Progress] | None:
     return None
 
 
-def _read_state(run: TrainingRun, step: int, scan: bool) -> TrainState:
+def _read_state(run: TrainingRun, step: int, notes: dict[str, Any]) -> TrainState:
     """A CPU and an accelerator stack layers differently, and either resumes a run that the other began."""
-    model = run.student.model
-    stored = abstract_model(
-        model.architecture, dataclasses.replace(model.compute, scan=scan), run.tuning.frozen
-    )
-    shapes = optimizer.abstract_state(run.examples.recipe, run.tuning.abstract(stored))
+    model, recipe = run.student.model, run.examples.recipe
+    compute = dataclasses.replace(model.compute, scan=notes["scan"])
+    stored = abstract_model(model.architecture, compute, run.tuning.frozen)
+    shapes = optimizer.abstract_state(recipe, run.tuning.abstract(stored))
+    if notes["format_version"] == 1 and recipe.lora_rank:  # It holds Adam's moments, which Muon cannot use.
+        weights = checkpoints.read_arrays(run.workdir, step, weights=shapes.weights)["weights"]
+        weights = restack(weights, run.abstract_state.weights)
+        return optimizer.initial_state(recipe, weights, run.abstract_state, step)
     state = TrainState(**checkpoints.read_arrays(run.workdir, step, **shapes._asdict()))
     return restack(state, run.abstract_state)
 

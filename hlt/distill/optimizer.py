@@ -1,4 +1,4 @@
-"""AdamW with warm-up, cosine decay and clipping. A step that is not finite changes nothing."""
+"""Muon for LoRA and AdamW for all weights, with warm-up, decay and clipping. A step that is not finite changes nothing."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,6 +15,8 @@ from hlt.runtime import programs
 Figures = dict[str, jax.Array]  # the scalars that a step logs
 
 _FINAL_SHARE = 0.1  # of the peak learning rate
+_MOMENTUM = 0.9  # Muon's
+_ADAMS_SIZE = 0.2  # the root mean square of a typical AdamW update, which Muon's is scaled to
 
 
 class TrainState(NamedTuple):
@@ -31,12 +33,12 @@ def learning_rate(recipe: Recipe) -> optax.Schedule:
 
 
 def abstract_state(recipe: Recipe, weights: Trainable) -> TrainState:
-    """The shapes and shardings of the state of abstract `weights`. Adam's moments are sharded like them."""
-    adam, replicated = _adam(recipe), _replicated(weights)
+    """The shapes and shardings of the state of abstract `weights`. The moments are sharded like them."""
+    rule, replicated = _rule(recipe), _replicated(weights)
     optimizer = optax.tree_utils.tree_map_params(
-        adam,
+        rule,
         lambda _, weight: weight,
-        jax.eval_shape(adam.init, weights),
+        jax.eval_shape(rule.init, weights),
         weights,
         transform_non_params=lambda array: jax.ShapeDtypeStruct(
             array.shape, array.dtype, sharding=replicated
@@ -45,8 +47,13 @@ def abstract_state(recipe: Recipe, weights: Trainable) -> TrainState:
     return TrainState(weights, optimizer)
 
 
-def initial_state(recipe: Recipe, weights: Trainable, like: TrainState) -> TrainState:
-    return TrainState(weights, jax.jit(_adam(recipe).init, out_shardings=_shardings(like.optimizer))(weights))
+def initial_state(recipe: Recipe, weights: Trainable, like: TrainState, updates: int = 0) -> TrainState:
+    """With no momentum, and the learning rate that follows so many `updates`."""
+
+    def initial(weights: Trainable) -> Any:
+        return optax.tree_utils.tree_set(_rule(recipe).init(weights), count=jnp.int32(updates))
+
+    return TrainState(weights, jax.jit(initial, out_shardings=_shardings(like.optimizer))(weights))
 
 
 def updater(recipe: Recipe, like: TrainState) -> Callable[[TrainState, Sums], tuple[TrainState, Figures]]:
@@ -59,7 +66,7 @@ def updater(recipe: Recipe, like: TrainState) -> Callable[[TrainState, Sums], tu
 
         def apply(state: TrainState) -> TrainState:
             gradients = optax.tree_utils.tree_scale(factor, sums.gradients)
-            updates, optimizer = _adam(recipe).update(gradients, state.optimizer, state.weights)
+            updates, optimizer = _rule(recipe).update(gradients, state.optimizer, state.weights)
             return TrainState(optax.apply_updates(state.weights, updates), optimizer)
 
         finite = jnp.isfinite(sums.loss + norm)
@@ -69,8 +76,19 @@ def updater(recipe: Recipe, like: TrainState) -> Callable[[TrainState, Sums], tu
     return programs.jit(update, donate_argnums=0, out_shardings=(_shardings(like), _replicated(like)))
 
 
-def _adam(recipe: Recipe) -> optax.GradientTransformation:
-    return optax.adamw(learning_rate(recipe), weight_decay=recipe.weight_decay)
+def _rule(recipe: Recipe) -> optax.GradientTransformation:
+    """Adam spends its step on one direction, how readily the model calls. Muon gives each direction an equal share."""
+    if not recipe.lora_rank:  # Muon would have to gather each sharded weight.
+        return optax.adamw(learning_rate(recipe), weight_decay=recipe.weight_decay)
+    matrices = optax.contrib.MuonDimensionNumbers(reduction_axis=2, output_axis=1)  # of [layers, out, in]
+    return optax.chain(
+        optax.contrib.scale_by_muon(
+            beta=_MOMENTUM, weight_dimension_numbers=lambda tree: jax.tree.map(lambda _: matrices, tree)
+        ),
+        optax.stateless_with_tree_map(lambda update, _: update * _ADAMS_SIZE * max(update.shape[1:]) ** 0.5),
+        optax.add_decayed_weights(recipe.weight_decay),
+        optax.scale_by_learning_rate(learning_rate(recipe)),
+    )
 
 
 def _shardings(tree: Any) -> Any:

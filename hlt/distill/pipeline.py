@@ -10,21 +10,25 @@ import grain
 T = TypeVar("T")
 Key = Callable[[T], Hashable]
 
+_BATCHES_IN_A_RUN = 2  # that share a policy and tools. With more, training would dwell on one domain.
+
 
 def batches(
     items: Sequence[T], size: int, steps: int, seed: int, conversation: Key[T], preamble: Key[T]
 ) -> list[list[T]]:
-    """One batch for each step. Neighbours share a conversation, or its policy and tools, which are read once."""
-
-    def epoch(number: int) -> Iterator[T]:
-        runs = []
-        for pile in _grouped(items, preamble):
-            ordered = list(itertools.chain(*_shuffled(_grouped(pile, conversation), number)))
-            runs += [ordered[start : start + size] for start in range(0, len(ordered), size)]
-        return itertools.chain(*_shuffled(runs, number))
-
-    stream = itertools.chain.from_iterable(map(epoch, itertools.count(seed * 1000)))
+    """One batch for each step."""
+    epochs = (epoch(items, size, number, conversation, preamble) for number in itertools.count(seed * 1000))
+    stream = itertools.chain.from_iterable(epochs)
     return [list(itertools.islice(stream, size)) for _ in range(steps)]
+
+
+def epoch(items: Sequence[T], size: int, seed: int, conversation: Key[T], preamble: Key[T]) -> Iterator[T]:
+    """Each item once. Neighbours share a conversation, or its policy and tools, which are read once."""
+    runs, longest = [], _BATCHES_IN_A_RUN * size
+    for pile in _grouped(items, preamble):
+        ordered = list(itertools.chain(*_shuffled(_grouped(pile, conversation), seed)))
+        runs += [ordered[start : start + longest] for start in range(0, len(ordered), longest)]
+    return itertools.chain(*_shuffled(runs, seed))
 
 
 def _grouped(items: Iterable[T], key: Key[T]) -> list[list[T]]:

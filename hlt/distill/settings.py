@@ -36,7 +36,7 @@ class Recipe:
     steps: int = setting(140, "updates of the weights", POSITIVE)
     batch_size: int = setting(24, "items in a step, over all devices", POSITIVE)
     original_share: float = setting(
-        0.3, "of the conversations, which the student sees in the Original view", SHARE
+        0.15, "of the conversations, which the student sees in the Original view", SHARE
     )
     reply_weight: float = setting(0.1, "of a reply's tokens, which are mostly style")
     decision_weight: float = setting(2.0, "of the choice between a call and a reply, against a call's token")
@@ -51,11 +51,11 @@ class Recipe:
         1.0, "of the gold, against an item's samples; at 0 the teacher sets the first token"
     )
     max_new_tokens: int = setting(128, "of a sample", POSITIVE)
-    learning_rate: float = setting(1.5e-4, "at its peak", POSITIVE)
+    learning_rate: float = setting(2.5e-4, "at its peak", POSITIVE)
     warmup: float = setting(0.1, "share of the steps; cosine decay to a tenth follows", SHARE)
-    weight_decay: float = setting(0.0, "AdamW's")
+    weight_decay: float = setting(0.0, "decoupled, as in AdamW")
     clip_norm: float = setting(1.0, "the largest norm of a gradient", POSITIVE)
-    lora_rank: int = setting(16, "0 trains every weight")
+    lora_rank: int = setting(64, "0 trains every weight, with AdamW in place of Muon")
     lora_scale: float = setting(2.0, "of LoRA's update", POSITIVE)
     lora_layers: float = setting(0.75, "share of the layers that get LoRA, from the top", POSITIVE_SHARE)
     remat: bool = setting(False, "recompute each layer in the backward pass, to save memory")

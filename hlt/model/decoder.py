@@ -57,7 +57,6 @@ class Influence(struct.PyTreeNode):
     bias: SpanBias | None = None
     bias_layers: jax.Array | None = None  # [layers, rank]: scales the bias's gate in each layer
     bias_heads: jax.Array | None = None  # [layers, heads] bool: those that get the bias, if not all
-    shift: jax.Array | None = None  # [layers, rows, tokens, width]: added to each layer's output
 
 
 class Pass(NamedTuple):
@@ -88,7 +87,7 @@ def forward(
             "params": model.weights["stacks"][index],
             "lora": model.lora[index] if model.lora else {},
         }
-        by_layer = influence.bias_layers, influence.bias_heads, influence.shift
+        by_layer = influence.bias_layers, influence.bias_heads
         scaled = [array if array is None else array[start : start + size] for array in by_layer]
         x = _as_if_made_from(x, variables)
         x, output = run_stack(
@@ -159,16 +158,14 @@ def _run_stack(
     mask: TreeMask,
     bias: SpanBias | None,
     memory: Memory,
-    per_layer: tuple[Params, jax.Array | None, jax.Array | None, jax.Array | None],
+    per_layer: tuple[Params, jax.Array | None, jax.Array | None],
 ) -> tuple[jax.Array, Any]:
     def layer(x: jax.Array, inputs: Any) -> tuple[jax.Array, Any]:
-        cache, (variables, gate_scale, heads, shift) = inputs
+        cache, (variables, gate_scale, heads) = inputs
         scaled = (
             bias if bias is None or gate_scale is None else SpanBias(bias.gate * gate_scale, bias.span, heads)
         )
         x, cache, *inner = Layer(arch, compute, kind).apply(variables, x, rope, mask, cache, scaled)
-        if shift is not None:
-            x += shift.astype(x.dtype)
         return x, ((cache, x, *inner) if inspect else (cache, None, None, None))
 
     with jax.sharding.use_abstract_mesh(compute.mesh.abstract_mesh):

@@ -14,7 +14,7 @@ from orbax.checkpoint import checkpoint_managers as policies
 from hlt.errors import UserError
 from hlt.runtime import files, hosts
 
-FORMAT_VERSION = 2  # adds the threshold to the notes
+FORMAT_VERSION = 2  # adds the threshold to the notes, and has Muon's state for LoRA
 
 _RECENT = 2  # if the newest turns out torn, the one before it is still there
 _SPARE_BYTES = 2**24  # for a checkpoint's many small files, and the logs

@@ -1,4 +1,9 @@
+import dataclasses
+
+from hlt.distill.examples import Viewer, draw
 from hlt.distill.pipeline import batches
+from hlt.distill.settings import Recipe
+from tests.scripted import small_item
 
 ITEMS = [(domain, number) for domain in "ab" for number in range(40)]
 
@@ -22,3 +27,13 @@ def test_each_epoch_holds_each_item_once_in_a_new_order():
 
 def test_one_item_is_enough():
     assert stream([("a", 1)], steps=2) == [[("a", 1)] * 8] * 2
+
+
+def test_only_the_items_that_a_run_reaches_are_rendered(tiny_policy):
+    items = [small_item(f"Request {n}." + " More." * 400 * (n % 2)) for n in range(40)]
+    items = [dataclasses.replace(item, id=str(n), group=str(n)) for n, item in enumerate(items)]
+    seen = []
+    viewer = Viewer(tiny_policy.renderer, lambda item: seen.append(item) or item.views["polluted"], 780)
+    kept, too_long, _ = draw(items, [viewer], Recipe(steps=3, batch_size=2), seed=0)
+    assert [int(item.id) % 2 for item in kept] == [0] * 6
+    assert 0 < too_long == len(seen) - 6 < 20

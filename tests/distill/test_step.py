@@ -297,7 +297,7 @@ def test_bfloat16_gradients_point_where_float32_ones_do(tiny_policy):
 
 def test_bfloat16_compute_keeps_float32_weights_and_a_bad_step_changes_nothing(tiny_policy):
     compute = dataclasses.replace(tiny_policy.model.compute, dtype=jax.numpy.bfloat16)
-    base, settings = with_compute(tiny_policy.model, compute), recipe("sft")
+    base, settings = with_compute(tiny_policy.model, compute), recipe("sft", lora_rank=0)
     like = optimizer.abstract_state(settings, Tuning().abstract(base))
     state = optimizer.initial_state(settings, Tuning().initial(base, 0), like)
     sums, _ = step(base, state.weights, Tuning(), settings)
@@ -311,3 +311,21 @@ def test_bfloat16_compute_keeps_float32_weights_and_a_bad_step_changes_nothing(t
     state, figures = update(state, sums)
     assert figures["applied"] and (state.weights["norm"] != before.weights["norm"]).all()
     assert {str(array.dtype) for array in jax.tree.leaves(state)} == {"float32", "int32"}
+
+
+def test_lora_moves_equally_in_every_direction_of_its_gradient():
+    rng, settings = np.random.default_rng(0), recipe("sft", learning_rate=0.01, steps=1)
+    (left, _), (right, _) = (np.linalg.qr(rng.normal(size=(size, 3))) for size in (4, 100))
+    left[-1] = 0  # like the rank that is kept for the threshold
+    gradient = jax.numpy.asarray(left * [30, 3, 1] @ right.T, "float32")[None]
+    replicated = jax.NamedSharding(jax.make_mesh((1,), ("data",), (jax.sharding.AxisType.Auto,)), jax.P())
+    weights = jax.device_put([0 * gradient], replicated)
+    like = optimizer.abstract_state(settings, weights)
+    state, _ = optimizer.updater(settings, like)(
+        optimizer.initial_state(settings, weights, like), Sums(1.0, 0.0, 1.0, [gradient])
+    )
+    [[moved]] = np.array(state.weights)
+    u, _, v = np.linalg.svd(gradient[0], full_matrices=False)
+    # The rate, times a fifth of the square root of the longer side. Five iterations come within a third of that.
+    np.testing.assert_allclose(u[:, :3].T @ moved @ v[:3].T, -0.02 * np.eye(3), atol=0.007)
+    assert not moved[-1].any()

@@ -85,7 +85,7 @@ def test_the_threshold_is_in_the_export_and_in_the_adapter(tmp_path, train_flags
     adapter = tmp_path / "export:peft/adapter"
     adapted = peft.PeftModel.from_pretrained(tiny.reference(tiny_model), adapter)
     np.testing.assert_allclose(adapted(torch.tensor([ids.tolist()])).logits[0].detach(), ours, atol=1e-4)
-    assert json.loads((adapter / "adapter_config.json").read_text())["r"] == 16
+    assert json.loads((adapter / "adapter_config.json").read_text())["r"] == 64
 
     read_notes = checkpoints.read_notes
     monkeypatch.setattr(checkpoints, "read_notes", lambda *given: read_notes(*given) | {"threshold": None})
