@@ -27,7 +27,7 @@ def without_keys(config: ConfigDict) -> dict[str, Any]:
     """The config as it may be written down. A key in `model.api_key_env` is refused, and one in a URL hidden."""
     stored = config.to_dict()
     if "endpoint" in (model := stored.get("model", {})):
-        keys.check(model["endpoint"], model.get("api_key_env", ""))
+        keys.check(model["endpoint"], model["api_key_env"])
         model["endpoint"] = keys.redact(model["endpoint"], model["endpoint"])
     return stored
 
@@ -53,11 +53,11 @@ def lazy_policy(config: ConfigDict, workdir: epath.Path) -> Policy | None:
 
 def open_policy(config: ConfigDict) -> Policy:
     """The model that `config.model` names: at an endpoint, or local with or without a guard."""
-    model, sampling = config.model, options(Sampling, config.get("sampling", ConfigDict()))
+    model, sampling = config.model, options(Sampling, config.sampling)
     if model.endpoint:
         if model.guard:
             raise UserError("model.guard works inside the local sampler. Unset it or model.endpoint.")
-        return EndpointPolicy(options(ModelSettings, model), sampling)
+        return EndpointPolicy(options(ModelSettings, model), sampling, relays=config.job == "serve")
 
     from hlt.api import load
 

@@ -60,6 +60,7 @@ _LLAMA_SERVER = re.compile(r"b\d+-[\w-]+")  # its `system_fingerprint`: a build 
 class Dialect:
     model: str
     thinking: bool
+    relays: bool = False  # Then a call is only what the server took for one.
     quirks: frozenset[str] = frozenset()  # the fields that the server refuses, and what else it asks for
     signatures: dict[str, list[Any]] = dataclasses.field(default_factory=dict)  # by `_turn_key`
     # The server is llama-server or vLLM. They render the model's own template, and never cut a prompt.
@@ -104,20 +105,12 @@ class Dialect:
         }
         return json.loads(to_json(allowed(body)).encode(errors="replace"))  # A lone surrogate cannot be sent.
 
-    def learn(self, refusal: str, request: Request, quirks: frozenset[str]) -> bool:
-        """Reads why a body made with `quirks` was refused. True if another body is worth a try."""
-        found = ["reasoning_effort"] if _NO_EFFORT.search(refusal) else []
-        if _REFUSAL.search(refusal):  # It may name the field in camel case.
-            words = re.findall(r"\w+", refusal.lower().replace("_", ""))
-            found += [field for field in _OPTIONAL if field.replace("_", "") in words]
-        found += [_SIGNATURES] if "thought_signature" in refusal else []
-        found += [_NAMES] if "name" in refusal.lower() and _portable_names(request) else []
-        quirk = next((quirk for quirk in found if quirk not in quirks), None)
-        if quirk and quirk not in self.quirks:
-            self.quirks |= {quirk}
-            if quirk not in _NEUTRAL:  # A server that does not know the field has no default for it.
+    def learn(self, quirks: Sequence[str]) -> None:
+        for quirk in quirks:
+            # A server that does not know a neutral field has no default for it.
+            if quirk not in self.quirks and quirk not in _NEUTRAL:
                 console.warn(_WARNINGS.get(quirk, f"The server refuses {quirk!r}, so it is left out."))
-        return quirk is not None
+            self.quirks |= {quirk}
 
     def read(self, text: str, request: Request, quirks: frozenset[str]) -> Response:
         """The response in a server's reply to the body made with `quirks`."""
@@ -142,6 +135,8 @@ class Dialect:
             content, reasoning = THINK_OPEN + reasoning, ""
         # A server may leave a call that it does not know in the content, or repeat there one that it parsed.
         action = parse_action(content, finish == "length", request.tools)
+        if self.relays and action.kind in ("call", "malformed"):
+            action = Action("text", text=content)
         if (functions or finish == "tool_calls") and action.kind in ("call", "text", "empty"):
             action = _with_calls(action, functions)
         elif action.kind == "text" and not self.thinking and _hides_output(usage, reasoning + content):
@@ -166,6 +161,17 @@ class Dialect:
         placeholder = [_NO_SIGNATURE] if _SIGNATURES in quirks else []
         for call, extra in zip(calls, own or placeholder, strict=False):
             call |= {"extra_content": extra} if extra else {}
+
+
+def suspected_quirk(refusal: str, request: Request, quirks: frozenset[str]) -> str | None:
+    """One more quirk that is worth a try, from why a body made with `quirks` was refused."""
+    found = ["reasoning_effort"] if _NO_EFFORT.search(refusal) else []
+    if _REFUSAL.search(refusal):  # It may name the field in camel case.
+        words = re.findall(r"\w+", refusal.lower().replace("_", ""))
+        found += [field for field in _OPTIONAL if field.replace("_", "") in words]
+    found += [_SIGNATURES] if "thought_signature" in refusal else []
+    found += [_NAMES] if "name" in refusal.lower() and _portable_names(request) else []
+    return next((quirk for quirk in found if quirk not in quirks), None)
 
 
 def _hides_output(usage: Json, shown: str) -> bool:

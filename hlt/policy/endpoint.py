@@ -13,13 +13,14 @@ from hlt.chat.actions import parse_action
 from hlt.chat.messages import Call, assistant, number_calls, result, to_json, tool, user
 from hlt.errors import UserError
 from hlt.policy import keys
-from hlt.policy.dialect import CALLS_AS_TEXT, REASONING_FORMS, Dialect
+from hlt.policy.dialect import CALLS_AS_TEXT, REASONING_FORMS, Dialect, suspected_quirk
 from hlt.policy.protocol import Policy, Request, Response, Sampling
 from hlt.policy.settings import ModelSettings
 
 # A little more than the tokens of a text: short words, digits, pairs of marks, and characters of other scripts.
 _TOKEN = re.compile(r"[A-Za-z]{1,8}|\w|[^\w\s]{1,2}")
 _UNPARSED = re.compile(r"Failed to parse input at pos \d+: (.+)", re.S)
+_REFUSED = re.compile(r"gave HTTP (400|413|422)")
 _TURN_TOKENS = 8  # that a template adds to each
 _SHORTEST_CUT = 1000  # no server cuts a prompt of fewer tokens
 _FILLER_WORDS = 40  # in a probe of what reaches the prompt
@@ -34,7 +35,8 @@ _CUT = (
 
 
 class EndpointPolicy(Policy):
-    def __init__(self, model: ModelSettings, sampling: Sampling) -> None:
+    def __init__(self, model: ModelSettings, sampling: Sampling, relays: bool = False) -> None:
+        """One that `relays` passes answers on to a client, and so leaves their text as it is."""
         import openai
 
         keys.check(model.endpoint, model.api_key_env)
@@ -49,7 +51,7 @@ class EndpointPolicy(Policy):
             timeout=model.timeout,
         )
         self._has_answered = False
-        self._dialect = Dialect(model.source, model.thinking)
+        self._dialect = Dialect(model.source, model.thinking, relays)
         self._read_whole = 0  # the most tokens that the server is known to read
         self._found_limit = False
         self._forms: dict[bool, str] = {}
@@ -74,11 +76,14 @@ class EndpointPolicy(Policy):
         with ThreadPool(self.model.concurrency) as pool:
             yield from pool.imap_unordered(answer, range(len(requests)))
 
-    def _complete(self, request: Request, sampling: Sampling = _BRIEF, form: str = "") -> Response:
+    def _complete(
+        self, request: Request, sampling: Sampling = _BRIEF, form: str = "", on_trial: tuple[str, ...] = ()
+    ) -> Response:
+        """Quirks `on_trial` are kept only if they help, as a refusal may be about this request alone."""
         import openai
 
         forms = [form] * len(request.messages) if form else self._reasoning_forms(request)
-        quirks = self._dialect.quirks
+        quirks = self._dialect.quirks.union(on_trial)
         body = self._dialect.body(request, forms, sampling, quirks)
         try:
             reply = self._client.chat.completions.with_raw_response.create(
@@ -86,8 +91,8 @@ class EndpointPolicy(Policy):
             ).text
         except openai.APIStatusError as error:
             status, text = error.status_code, error.response.text
-            if status in (400, 422) and self._dialect.learn(text, request, quirks):
-                return self._complete(request, sampling, form)
+            if status in (400, 422) and (quirk := suspected_quirk(text, request, quirks)):
+                return self._complete(request, sampling, form, (*on_trial, quirk))
             if status == 500 and (output := _unparsed_output(error.body)):
                 return Response(parse_action(self._redact(output), tools=request.tools), self._redact(output))
             shown = "" if status in (401, 403) else f": {text}"  # That text may quote part of the key.
@@ -97,8 +102,11 @@ class EndpointPolicy(Policy):
         except openai.APIConnectionError as error:
             fix = "Start the server, or correct model.endpoint."
             return self._failure(f"no connection: {error.__cause__ or error}", fix)
+        self._dialect.learn(on_trial)
+        # A part of the path may also be a name that an answer needs.
+        hidden_path = "" if self._dialect.relays else self.model.endpoint
         try:
-            response = self._dialect.read(self._redact(reply), request, quirks)
+            response = self._dialect.read(keys.redact(reply, hidden_path, self._key), request, quirks)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return self._failure(f"a reply that is no finished chat completion: {reply}")
         self._has_answered = True
@@ -143,7 +151,10 @@ class EndpointPolicy(Policy):
                 words = max(tokens, 2 * self._read_whole)
                 exchange = [user(_FILLER * 2), assistant(_FILLER * 2)]
                 filler = [*exchange * (words // (4 * _FILLER_WORDS) + 1), user("Thanks.")]
-                read = self._complete(Request(filler)).prompt_tokens
+                probe = self._complete(Request(filler))
+                if probe.error and not _REFUSED.search(probe.error):  # A passing failure shows no limit.
+                    return False
+                read = probe.prompt_tokens
                 is_no_count = 0 < read < _FILLER_WORDS  # Some gateways report a constant.
                 self._found_limit = read < words and not is_no_count
                 self._read_whole = max(self._read_whole, read) if self._found_limit else words

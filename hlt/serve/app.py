@@ -88,7 +88,8 @@ class Service:
 
     async def _answer(self, body: wire.Body, texts: asyncio.Queue[str]) -> Json:
         async def ask(request: Request) -> Response:
-            return body.trimmed(await self._workers.ask(request, body.sampling(self._sampling)))
+            response = await self._workers.ask(request, body.sampling(self._sampling))
+            return body.trimmed(response, request.tools)
 
         def on_text(output: str) -> None:
             if (text := wire.settled(output)) and not loop.is_closed():
@@ -96,7 +97,9 @@ class Service:
 
         request, loop = body.request(self._seeds.getrandbits(31)), asyncio.get_running_loop()
         if self._config.check:
-            response, notes = await checked(request, ask, self._check)
+            # As they were sent: the request has lost marks such as `is_error`, and may offer no tools.
+            check = functools.partial(self._check, body.messages, body.tools)
+            response, notes = await checked(request, ask, check)
             self.counts.update(flagged=int(bool(notes["retry"])), still_flagged=int(bool(notes["findings"])))
             whole = wire.completion(response) | {"hlt": notes}
         else:

@@ -22,8 +22,9 @@ async def checked(
     """The response to send, and what the check has to say of it."""
 
     async def findings(response: Response, hide_secrets: bool = True) -> list[Finding]:
-        arguments = request.messages, request.tools, response.action
-        return await asyncio.to_thread(check, *arguments, hide_secrets=hide_secrets)
+        if response.action and response.action.kind == "truncated":  # It will not be carried out.
+            return []
+        return await asyncio.to_thread(check, response.action, hide_secrets=hide_secrets)
 
     first = await ask(request)
     flagged = [dataclasses.asdict(finding) for finding in await findings(first)]

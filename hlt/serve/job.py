@@ -35,17 +35,18 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
         raise UserError("serve runs on one host. Unset HLT_COORDINATOR and HLT_CLUSTER.")
     survey((), config.failure_patterns)  # A bad pattern is refused now, and not at every request.
     # The port comes first, so that one which is taken is known before the weights are read.
-    with _listen(config.host, config.port) as listener:
-        policy, threads = common.open_policy(config), model.concurrency if model.endpoint else 1
-        with contextlib.closing(Workers(policy, threads, batches=not model.endpoint)) as workers:
-            service = Service(config, workers, key)
-            host = f"[{config.host}]" if ":" in config.host else config.host
-            console.log(
-                f"Serving {model.source} at http://{host}:{listener.getsockname()[1]}/v1. Ctrl-C stops it."
-            )
-            options = uvicorn.Config(service.app, lifespan="off", ws="none", log_level="warning")
-            options.timeout_graceful_shutdown = model.timeout
-            Server(options).run([listener])
+    with (
+        _listen(config.host, config.port) as listener,
+        contextlib.closing(Workers(common.open_policy(config), model)) as workers,
+    ):
+        service = Service(config, workers, key)
+        host = f"[{config.host}]" if ":" in config.host else config.host
+        console.log(
+            f"Serving {model.source} at http://{host}:{listener.getsockname()[1]}/v1. Ctrl-C stops it."
+        )
+        options = uvicorn.Config(service.app, lifespan="off", ws="none", log_level="warning")
+        options.timeout_graceful_shutdown = model.timeout
+        Server(options).run([listener])
     return dict(service.counts)
 
 
@@ -56,7 +57,6 @@ def _listen(host: str, port: int) -> socket.socket:
         )
     except OSError as error:
         raise UserError(f"Cannot listen: {error.strerror}. Choose another host or port.") from None
-    listener.setsockopt(
-        socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
-    )  # Or a body waits 40 ms behind its headers.
+    # Without this, a body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -5,13 +5,14 @@ import json
 import re
 import secrets
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import pydantic
 
 import hlt
-from hlt.chat.actions import THINK_CLOSE
-from hlt.chat.messages import assistant
+from hlt.chat.actions import THINK_CLOSE, parse_action
+from hlt.chat.messages import Tool, assistant
 from hlt.chat.normalise import normalise_messages, normalise_tools
 from hlt.policy.protocol import Request, Response, Sampling
 
@@ -75,16 +76,28 @@ class Body(pydantic.BaseModel, extra="allow", strict=True):
             self.top_p or default.top_p,
         )
 
-    def trimmed(self, response: Response) -> Response:
-        """The response with only its first call, or up to a stop sequence, if the request asks for that."""
+    def trimmed(self, response: Response, tools: Sequence[Tool]) -> Response:
+        """The response up to a stop sequence, and with only the calls that the client can want."""
         assert response.action
-        action, stops = response.action, [self.stop] if isinstance(self.stop, str) else self.stop or []
+        action, text = response.action, _as_written(response)
+        stops = [self.stop] if isinstance(self.stop, str) else self.stop or []
+        if ends := [text.index(stop) for stop in stops if stop and stop in action.text and stop in text]:
+            text = text[: min(ends)]
+            action = dataclasses.replace(parse_action(text, tools=tools), reasoning=action.reasoning)
+        offered = {tool["function"]["name"] for tool in tools}
+        # Code that a reply only shows, such as load_dotenv(), reads like a call.
+        is_code = "```" in text and not {call.name for call in action.calls} <= offered
+        if action.calls and (is_code or not tools):
+            action = dataclasses.replace(action, kind="text", calls=(), text=text.strip())
         if self.parallel_tool_calls is False:
             action = dataclasses.replace(action, calls=action.calls[:1])
-        ends = [action.text.index(stop) for stop in stops if stop and stop in action.text]
-        if ends and not action.calls:
-            action = dataclasses.replace(action, kind="text", text=action.text[: min(ends)])
-        return dataclasses.replace(response, action=action)
+        return dataclasses.replace(response, action=action, output=text if ends else response.output)
+
+
+def _as_written(response: Response) -> str:
+    """The output after its reasoning."""
+    has_reasoning = response.action and response.action.reasoning
+    return response.output.split(THINK_CLOSE, 1)[-1] if has_reasoning else response.output
 
 
 def read_body(data: bytes, thinking: bool) -> Body:
@@ -122,7 +135,7 @@ def completion(response: Response) -> Json:
     assert response.action
     action, text = response.action, response.action.text
     if action.kind == "malformed":  # A broken call goes out as it was written, so that the client can tell.
-        text = response.output.split(THINK_CLOSE, 1)[-1] if action.reasoning else response.output
+        text = _as_written(response)
     message: Json = {**assistant(text, action.calls, action.reasoning)}
     for call in message.get("tool_calls", ()):
         call["id"] = f"call_{secrets.token_hex(12)}"

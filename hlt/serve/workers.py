@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hlt.errors import UserError
 from hlt.policy.protocol import Policy, Request, Response, Sampling
+from hlt.policy.settings import ModelSettings
 from hlt.serve.wire import Refusal
 
 # An endpoint's refusals that the client can act on. Any other failure there is a bad gateway.
@@ -21,10 +22,11 @@ class _Ticket(NamedTuple):
 
 
 class Workers:
-    """With `batches`, a thread takes all that waits with the oldest request's sampling. Else it takes one."""
+    """For local weights, one thread takes a batch that has the oldest request's sampling. An endpoint has many."""
 
-    def __init__(self, policy: Policy, threads: int, batches: bool) -> None:
-        self._policy, self._batches = policy, batches
+    def __init__(self, policy: Policy, model: ModelSettings) -> None:
+        self._policy, self._is_local = policy, not model.endpoint
+        threads, self._batch_size = (1, model.batch_size) if self._is_local else (model.concurrency, 1)
         self._waiting: list[_Ticket] = []
         self._changed, self._closed = threading.Condition(), False
         self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(threads)]
@@ -51,22 +53,26 @@ class Workers:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-        for thread in self._threads if self._batches else ():  # JAX aborts if Python exits under a batch.
+        for thread in self._threads if self._is_local else ():  # JAX aborts if Python exits under a batch.
             thread.join()
 
     def _work(self) -> None:
         while taken := self._take():
-            tickets = [t for t in taken if t.future.set_running_or_notify_cancel() and self._is_fit(t)]
-            if not tickets:
-                continue
-            try:
-                for index, response in self._policy.respond([t.request for t in tickets], taken[0].sampling):
-                    tickets[index].future.set_result(response)
-            except Exception as error:  # The thread must outlive any one batch.
-                for ticket in tickets:
-                    if not ticket.future.done():
-                        is_upstream = isinstance(error, UserError) and not self._batches
-                        ticket.future.set_exception(Refusal(502, str(error)) if is_upstream else error)
+            self._run([t for t in taken if t.future.set_running_or_notify_cancel() and self._is_fit(t)])
+
+    def _run(self, tickets: list[_Ticket]) -> None:
+        if not tickets:
+            return
+        try:
+            for index, response in self._policy.respond([t.request for t in tickets], tickets[0].sampling):
+                tickets[index].future.set_result(response)
+        except Exception as error:  # The thread must outlive any one batch.
+            for ticket in (ticket for ticket in tickets if not ticket.future.done()):
+                if len(tickets) > 1:  # Another request may be at fault.
+                    self._run([ticket])
+                else:
+                    is_upstream = isinstance(error, UserError) and not self._is_local
+                    ticket.future.set_exception(Refusal(502, str(error)) if is_upstream else error)
 
     def _take(self) -> list[_Ticket]:
         with self._changed:
@@ -76,7 +82,7 @@ class Workers:
             oldest, *rest = self._waiting
             taken, self._waiting = [oldest], []
             for ticket in rest:
-                joins = self._batches and ticket.sampling == oldest.sampling
+                joins = len(taken) < self._batch_size and ticket.sampling == oldest.sampling
                 (taken if joins else self._waiting).append(ticket)
             return taken
 

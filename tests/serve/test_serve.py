@@ -236,7 +236,7 @@ def test_the_openai_client_gets_calls_streams_usage_and_models(tmp_path):
         ]
         whole = served.ask(CORRECTED, tools=TOOLS)
         options = {"model": "any", "messages": CORRECTED, "stream_options": {"include_usage": True}}
-        with served.client.chat.completions.stream(**options) as stream:
+        with served.client.chat.completions.stream(**options, extra_body={"tools": TOOLS}) as stream:
             streamed = stream.get_final_completion()
         for answer in (whole, streamed):
             [choice] = answer.choices
@@ -244,12 +244,55 @@ def test_the_openai_client_gets_calls_streams_usage_and_models(tmp_path):
             assert calls == [tuple(call["function"].values()) for call in two["tool_calls"]]
             assert len({call.id for call in choice.message.tool_calls}) == 2
             assert (choice.finish_reason, answer.usage.total_tokens) == ("tool_calls", 13)
-        assert len(served.ask(CORRECTED, parallel_tool_calls=False).choices[0].message.tool_calls) == 1
+        single = served.ask(CORRECTED, tools=TOOLS, parallel_tool_calls=False)
+        assert len(single.choices[0].message.tool_calls) == 1
         chunks = served.ask(CORRECTED, stop=" END", stream=True)
         assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "One."
         cut = served.ask(CORRECTED, tools=TOOLS, tool_choice="none", max_tokens=9999, temperature=0.5, seed=7)
     assert cut.choices[0].finish_reason == "length" and "tools" not in served.bodies[-1]
     assert [served.bodies[-1][key] for key in ("max_tokens", "temperature", "seed")] == [1024, 0.5, 7]
+
+
+def test_a_request_that_fails_its_batch_fails_no_other(tmp_path, held):
+    with serving(tmp_path, {"model.batch_size": 2}) as served:
+        connections = [served.send({"messages": [said("first")]})]
+        wait_for(lambda: held.batches)
+        for count, text in enumerate(("crash", "a", "b"), 1):
+            connections.append(served.send({"messages": [said(text)]}))
+            wait_for(lambda count=count: len(served.service._workers._waiting) == count)
+        held.go.set()
+        assert [connection.getresponse().status for connection in connections] == [200, 500, 200, 200]
+    assert held.batches[1:] == [["crash", "a"], ["crash"], ["a"], ["b"]]
+
+
+def test_code_in_a_reply_and_a_call_after_a_stop_are_not_carried_out(tmp_path, held):
+    code, call = "Run this:\n```python\nload_dotenv()\n```", "[cancel_order()]"
+    held.go.set()
+    with serving(tmp_path, {}) as served:
+        for output, options, content in [
+            (code, {"tools": TOOLS}, code),
+            (call, {"tools": TOOLS, "tool_choice": "none"}, call),
+            (f"Wait.\nObservation: none.\n{call}", {"tools": TOOLS, "stop": "\nObservation:"}, "Wait."),
+        ]:
+            message = served.ask([said(output)], **options).choices[0].message
+            assert (message.content, message.tool_calls) == (content, None)
+
+
+def test_an_endpoints_words_stay_words_and_one_refusal_changes_no_later_request(tmp_path):
+    offer = "Shall I run this?\n```python\ncancel_order(order_id='A-1')\n```"
+    refusal = 400, "In the property 'temperature', oneOf is not permitted."
+    with in_front_of(in_turn(refusal, refusal, {"content": offer}), tmp_path) as served:
+        assert served.status({"messages": [said("hi")]}) == 400
+        message = served.ask(CORRECTED, tools=TOOLS).choices[0].message
+    assert (message.content, message.tool_calls, served.bodies[-1]["temperature"]) == (offer, None, 0)
+
+
+def test_a_claim_is_checked_with_no_tools_on_offer_and_a_cut_off_call_is_not(tmp_path):
+    claim = {"content": "I have cancelled your order."}
+    cut_off = {"content": '<tool_call>{"name": "cancel_order", "argu', "finish": "length"}
+    with in_front_of(in_turn(claim, claim, cut_off), tmp_path, check=True) as served:
+        assert served.ask(FAILED, tools=TOOLS, tool_choice="none").hlt["findings"]
+        assert served.ask(CORRECTED, tools=TOOLS).hlt == {"findings": [], "retry": None}
 
 
 def test_errors_have_openais_shape_and_the_limits_hold(tmp_path, monkeypatch):
