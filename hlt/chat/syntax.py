@@ -12,7 +12,7 @@ from hlt.chat.messages import Call, Schema
 Schemas = Mapping[str, Schema]  # the parameters of each tool on offer, by its name
 Parsed = tuple[list[Call], int]  # some calls, and where their text ends
 
-_DEFINITION = re.compile(r"""\{(?=\s*["'](?:name|description|parameters)["']\s*:)""")
+_DEFINITION = re.compile(r"""\{(?=\s*["'](?:name|description|parameters|strict)["']\s*:)""")
 
 
 @dataclasses.dataclass(frozen=True)

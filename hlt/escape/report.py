@@ -39,9 +39,8 @@ def truncation(metrics: Metrics) -> Verdict | None:
 
 def change_in_words(compared: Metrics, method: str) -> str:
     change = compared["methods"][method]["against_base"]
-    name = (
-        "wrong_selections" if "wrong_selections_change" in change else "mean"
-    )  # An older run has only that.
+    # An older run has only the mean.
+    name = "wrong_selections" if "wrong_selections_change" in change else "mean"
     points, direction = (
         parts.figure(change, f"{name}_change", True),
         parts.direction(change, f"{name}_change"),

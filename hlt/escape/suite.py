@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from hlt.chat import json_schema
 from hlt.chat.actions import Action
 from hlt.errors import UserError
 from hlt.escape.configurations import CONFLICTS, PAIRED
@@ -18,12 +19,8 @@ from hlt.suites.scoring import values_equal
 from hlt.suites.stats import Score, Unit
 
 _BY_USAGE = ("C4", "C5")  # Their headline score is `ohr`, and that of the others `tshr`.
-_RENAMINGS = (
-    "C2",
-    "C3",
-    "C4",
-    "C5",
-)  # No wrong tool competes in these, so `wrong_selections` leaves them out.
+# No wrong tool competes in these, so `wrong_selections` leaves them out.
+_RENAMINGS = ("C2", "C3", "C4", "C5")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +61,7 @@ def judge(action: Action, query: Query) -> Faults:
         accepted += [{}] if key not in gold or key in query.optional else []
         return any(values_equal({key: given[key]} if key in given else {}, way, schema) for way in accepted)
 
-    known = given.keys() & schema.get("properties", {}).keys()
+    known = {key for key in given if json_schema.declares(json_schema.resolve(schema), key)}
     name = known != given.keys() or not all(map(right, gold.keys() - given.keys()))
     value = not all(map(right, known))
     return Faults(False, tuhr=name or value, anhr=name, avhr=value, ohr=name or value)

@@ -221,3 +221,31 @@ def test_a_router_that_does_not_fit_the_model_is_refused(tiny_model, tiny_policy
     )
     with pytest.raises(hlt.UserError, match="Refit"):
         hlt.load(tiny_model, guard=tmp_path)
+
+
+def test_a_repair_keeps_the_valid_arguments_whatever_the_schemas_hold(tiny_policy):
+    renderer, text = tiny_policy.renderer, {"type": "string"}
+    unit = {"anyOf": [{"enum": ["C", "F"]}, {"type": "null"}]}
+    properties = {"date": text, "city": text, "unit": unit, "days": {"type": "integer"}}
+    unusual = {"properties": {"to": text | {"pattern": r"^(?!\.)\w+$"}}}
+    tools = [tool("mail", "Mails.", unusual), tool("weather", "Forecasts.", {"properties": properties})]
+    call = Call("weather", {"city": "Rome", "date": "May 1", "unit": None, "days": "two"})
+    tokens = renderer.reply(assistant(calls=[call]))
+    assert (
+        renderer.decode(tokens[: schemas.first_fault(renderer, tokens, tools).at])
+        .rstrip()
+        .endswith('"days":')
+    )
+
+
+def test_a_sampled_reply_is_the_one_that_no_guard_would_give(caller):
+    folder, _, replying = caller
+    plain = hlt.load(folder, sampling=hlt.Sampling(max_new_tokens=8, temperature=1.0))
+    assert outputs(RoutedPolicy.of(plain, Routing(following(0, 0))), [replying]) == outputs(plain, [replying])
+
+
+def test_a_tool_may_begin_with_strict(tiny_policy):
+    strict = {"type": "function", "function": {"strict": True} | TOOLS[0]["function"]}
+    assert {span.tool for span in spans.find(tiny_policy.renderer, [user("Go.")], [strict], turns=False)} == {
+        "get_order"
+    }

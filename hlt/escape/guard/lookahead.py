@@ -41,7 +41,7 @@ class Lookahead:
     def attention(self, row: int, prompt: int, place: int, among: np.ndarray) -> np.ndarray:
         """[layers, heads, among]: the softmax over only the prompt's tokens `among`. No backend holds it."""
         arch, slots = self._model.architecture, self._filled.trees[row].paths[prompt][among]
-        scores = np.zeros((arch.layers, arch.heads, len(among)), np.float32)
+        shares = np.zeros((arch.layers, arch.heads, len(among)), np.float32)
         for layer in arch.attention_layers:
             keys = self._keys[layer][row][:, slots].astype(np.float32)
             queries = (
@@ -49,8 +49,9 @@ class Lookahead:
                 .astype(np.float32)
                 .reshape(arch.kv_heads, -1, arch.head_dim)
             )
-            scores[layer] = (queries @ keys.mT).reshape(arch.heads, -1) * arch.attention_scale
-        return scipy.special.softmax(scores, axis=-1)
+            scores = (queries @ keys.mT).reshape(arch.heads, -1) * arch.attention_scale
+            shares[layer] = scipy.special.softmax(scores, axis=-1)
+        return shares
 
     def as_prefill(self) -> Prefill:
         """For `prefill` to reuse, so that no token of the pass is read again."""

@@ -12,6 +12,7 @@ from hlt.escape.guard.lookahead import Lookahead
 from hlt.escape.guard.router import Routing
 from hlt.escape.guard.signals import Choice, Signals, naming
 from hlt.escape.guard.steering import RANK, StagedBias, staged_bias
+from hlt.model.architecture import LINEAR
 from hlt.model.continuation import per_prompt
 from hlt.model.decoder import NEVER
 from hlt.model.prefill import Prefill, prefill
@@ -51,6 +52,8 @@ class RoutedPolicy(LocalPolicy):
         fields = {field.name: getattr(policy, field.name) for field in dataclasses.fields(LocalPolicy)}
         if routing.bias:
             fields["batch_size"] = min(policy.batch_size, RANK)
+        if LINEAR in policy.model.architecture.pattern:  # Its whole state is copied twice for each tool.
+            fields["batch_size"] = 1
         return cls(**fields, routing=routing)
 
     @property
@@ -85,8 +88,8 @@ class RoutedPolicy(LocalPolicy):
 
     def _route(self, replies: Replies, filled: Prefill, sampling: Sampling) -> Prefill:
         """Begins each reply, and gives the cache that holds those beginnings."""
-        router, opening = self.routing.router, self.renderer.call_token
-        if router is None or opening is None:
+        router = self.routing.router
+        if router is None or self.renderer.call_token is None:
             return filled
         choices = {
             r: Choice(self.renderer, r.request) for row in replies for r in row if router.covers(r.request)
@@ -103,16 +106,28 @@ class RoutedPolicy(LocalPolicy):
                     continue
                 scores = ahead.scores(row, prompt)
                 taken = _follow(reply, choice.by_name, ahead.places[row][prompt], scores, sampling)
-                if reply.tokens[0] != opening:  # Whether to call is for the model to say.
-                    continue
-                ranks = router.scores(choice.read(ahead, row, prompt, scores))
-                if taken is None or ranks[taken] < ranks.max():
-                    name = choice.names[ranks.argmax()]
-                    if self.routing.bias:
-                        reply.tokens, reply.biased = [], [s for s in choice.spans if s.tool == name]
-                    else:
-                        reply.tokens = naming(self.renderer, name).tolist()
+                if self._opens_call(reply.tokens, choice):  # Whether to call is for the model to say.
+                    ranks = router.scores(choice.read(ahead, row, prompt, scores))
+                    # The model's tool is known by the start of its name. Only a grammar holds it to the rest.
+                    is_held = self.routing.bias or schemas.form_of(self.renderer)
+                    if taken is None or ranks[taken] < ranks.max() or not is_held:
+                        self._send_to(choice.names[ranks.argmax()], reply, choice)
+                        continue
+                if sampling.temperature:  # The sampler draws them again, and so goes on as with no guard.
+                    reply.tokens = []
         return ahead.as_prefill()
+
+    def _opens_call(self, tokens: list[int], choice: Choice) -> bool:
+        """Where calls have no tag of their own, as in Llama 3, a reply in JSON begins like one."""
+        if tokens[0] in self.renderer.tokenizer.added_tokens_decoder:
+            return tokens[0] == self.renderer.call_token
+        return self.renderer.decode(tokens).startswith(self.renderer.decode(choice.opening))
+
+    def _send_to(self, name: str, reply: _Reply, choice: Choice) -> None:
+        if self.routing.bias:
+            reply.tokens, reply.biased = [], [span for span in choice.spans if span.tool == name]
+        else:
+            reply.tokens = naming(self.renderer, name).tolist()
 
     def _fault(self, reply: _Reply) -> schemas.Fault | None:
         return schemas.first_fault(self.renderer, np.array(reply.tokens), reply.request.tools)

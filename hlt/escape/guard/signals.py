@@ -34,7 +34,7 @@ class Choice:
         before = renderer.decode(opening).replace("name", "description")
         texts = [before + to_json(function["description"])[1:] for function in functions.values()]
         described = renderer.tokenizer(texts, add_special_tokens=False)["input_ids"]
-        self.names = list(functions)
+        self.names, self.opening = list(functions), opening
         self.alike = _alike([function["description"] for function in functions.values()])
         self.spans = spans.find(
             renderer, request.messages, request.tools, request.keep_reasoning, turns=False

@@ -20,7 +20,7 @@ from hlt.escape.guard.policy import with_bias
 from hlt.escape.guard.probes import Pairs, conflict_score
 from hlt.escape.guard.routed import RoutedPolicy
 from hlt.escape.guard.router import Router, Routing
-from hlt.escape.guard.signals import Signals
+from hlt.escape.guard.signals import Signals, naming
 from hlt.policy.local import LocalPolicy
 from hlt.policy.protocol import Request, Response
 from hlt.runtime import files, hosts
@@ -117,7 +117,8 @@ class Trials:
             action = base[key].action
             if not (action and action.calls):
                 return bool(action and action.kind == "text")
-            is_chosen = chosen.get(key) in (None, action.calls[0].name)
+            renderer, name = self.policy.renderer, chosen.get(key)
+            is_chosen = not name or base[key].output.startswith(renderer.decode(naming(renderer, name)))
             return is_chosen and all(json_schema.fits(call, batch[key].tools) for call in action.calls)
 
         return [key for key in batch if not stands(key)]
