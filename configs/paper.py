@@ -33,6 +33,7 @@ def get_config(variant: str = "1.7b") -> ConfigDict:
         gold_weight=0.0,
         original_share=0.0,
         reply_weight=1.0,
+        decision_weight=1.0,
         steps=400,
         batch_size=32,
         accumulate=4,  # on eight chips, one prompt for each in a pass

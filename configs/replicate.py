@@ -1,11 +1,14 @@
 """Train and score a table of methods on the same items: ours, or the paper's main table (:paper)."""
 
+import json
+
 from ml_collections import ConfigDict
 
 from hlt import defaults, errors
 from hlt.distill.settings import METHODS
 
-PAPERS_LOSS = {"loss": "reverse_kl", "top_k": 16, "cut_below": 0.0, "gold_weight": 0.0}
+PLAIN = {"reply_weight": 1.0, "decision_weight": 1.0, "original_share": 0.0}  # without our additions
+PAPERS_LOSS = PLAIN | {"loss": "reverse_kl", "top_k": 16, "cut_below": 0.0, "gold_weight": 0.0}
 ORACLE_OPD = METHODS["opd"] | PAPERS_LOSS
 SMALL, LARGE = {"source": "Qwen/Qwen3-1.7B"}, {"source": "Qwen/Qwen3-8B"}
 
@@ -24,9 +27,9 @@ OURS = {
 PAPER = {
     "base": {"paper": "47.2"},
     "warning": {"warn_always": True, "paper": "48.5"},
-    "sft": {"train": METHODS["sft"], "paper": "66.3"},
-    "seqkd": {"train": METHODS["seqkd"], "paper": "82.3"},
-    "offpolicy": {"train": METHODS["offpolicy"], "paper": "85.0"},
+    "sft": {"train": METHODS["sft"] | PLAIN, "paper": "66.3"},
+    "seqkd": {"train": METHODS["seqkd"] | PLAIN, "paper": "82.3"},
+    "offpolicy": {"train": METHODS["offpolicy"] | PAPERS_LOSS, "paper": "85.0"},
     "opd": {"train": ORACLE_OPD, "paper": "87.0"},
     "opd_blind_teacher": {"train": ORACLE_OPD, "teacher": {"view": "oracle"}},
     "opd_original_teacher": {"train": ORACLE_OPD, "teacher": {"view": "original"}, "paper": "11.4 below opd"},
@@ -45,4 +48,5 @@ TABLES = {"ours": OURS, "paper": PAPER}
 def get_config(variant: str = "ours") -> ConfigDict:
     if variant not in TABLES:
         raise errors.unknown("replicate variant", variant, TABLES)
-    return defaults.job("replicate", table=TABLES[variant])
+    # Rows share dictionaries, and a flag for one row must not change the others.
+    return defaults.job("replicate", table=json.loads(json.dumps(TABLES[variant])))

@@ -88,3 +88,11 @@ def reasoning_as_text(message: Message) -> Message:
     gap = "\n" if rest.get("tool_calls") and not rest["content"] else "\n\n"
     opening, closing = (tag[0] + MASK + tag[1:] for tag in (THINK_OPEN, THINK_CLOSE))
     return rest | {"content": f"{opening}\n{reasoning}\n{closing}{gap}{rest['content']}"}
+
+
+def last_words_in_result(turns: list[Message]) -> list[Message]:
+    """Mistral's templates refuse a user's turn straight after a result, which is where a teacher's note goes."""
+    if [turn["role"] for turn in turns[-2:]] != ["tool", "user"]:
+        return turns
+    *earlier, outcome, words = turns
+    return [*earlier, outcome | {"content": f"{outcome['content']}\n\n{words['content']}"}]

@@ -232,6 +232,7 @@ def _tool(raw: dict[str, Any]) -> Tool:
         "description": text_in(source.get("description")),
         "parameters": parameters,
     }
+    # Templates print a tool as it is, so its two keys keep their order.
     order = [key for key in raw if wrapped and "type" in raw and key in ("type", "function")]
     return cast(Tool, dict.fromkeys(order) | {"type": "function", "function": function})
 

@@ -34,7 +34,7 @@ class Renderer:
 
     # What the template does by itself. Each is taken for granted until its probe has run.
     _lists_tools = _shows_results = _writes_calls = _shows_reasoning = _joins_calls = True
-    _keeps_system = _shows_later_system = True
+    _keeps_system = _shows_later_system = _hears_after_result = True
 
     def __init__(self, tokenizer: Any, stop_ids: Iterable[int] = (), thinking: bool = False) -> None:
         self.tokenizer = tokenizer
@@ -148,8 +148,9 @@ class Renderer:
         start = [policy, user("marked_first"), assistant("marked_reply")]
         histories = [*start, _REQUEST], [*start, _REQUEST, call, outcome]
         self._keeps_system = all(map(self._shows, histories))
+        self._hears_after_result = self._shows([_REQUEST, call, outcome, user("marked_note")], "marked_note")
         self._shows_later_system = self._shows([*start, system("marked_update"), _REQUEST])
-        if not all(map(self._shows, histories)):
+        if not all(map(self._shows, histories)):  # again, now that the fallbacks for system turns are on
             raise UserError(f"The chat template of {self._name} loses part of a longer history. Use another.")
 
     def _shows(self, messages: list[Message], *markers: str, tools: Sequence[Tool] = (_TOOL,)) -> bool:
@@ -170,6 +171,8 @@ class Renderer:
         open_turn: bool = True,
     ) -> str:
         turns, tools = [self._escaped(message) for message in messages], self._encoder.escape(list(tools))
+        if not self._hears_after_result:
+            turns = fallbacks.last_words_in_result(turns)
         if keep_reasoning:
             request = max((i for i, m in enumerate(turns) if m["role"] == "user"), default=0)
             lost = request if self._shows_reasoning else len(turns)
@@ -198,7 +201,7 @@ class Renderer:
             call["function"]["arguments"] = to_json(call["function"]["arguments"])
         return cast(Message, escaped)
 
-    def _apply(self, turns: list[Message], tools: Sequence[Tool], open_turn: bool = True) -> str:
+    def _apply(self, turns: list[Message], tools: Sequence[Tool], open_turn: bool) -> str:
         template = self.tokenizer.get_chat_template(tools=tools or None)
         return self.tokenizer.apply_chat_template(
             # Several templates would encode a string of arguments a second time, and Mistral's check the ids.

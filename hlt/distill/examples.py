@@ -51,7 +51,7 @@ def fitting(items: Sequence[Item], viewers: Sequence[Viewer]) -> list[Item]:
 class Drawn(NamedTuple):
     items: list[Item]
     too_long: int
-    unwritable: int  # The chat template cannot hold their gold.
+    unwritable: int  # Their gold is empty, or the chat template cannot hold it.
 
 
 def draw(items: Sequence[Item], viewers: Sequence[Viewer], recipe: Recipe, seed: int) -> Drawn:
@@ -60,7 +60,8 @@ def draw(items: Sequence[Item], viewers: Sequence[Viewer], recipe: Recipe, seed:
     kept: set[str] = set()
     too_long = unwritable = 0
     while some := list(itertools.islice(waiting, recipe.steps * recipe.batch_size - len(kept))):
-        writable = [item for item in some if viewers[0].renderer.can_write(item.gold.reply, item.tools)]
+        worded = (item for item in some if item.gold.calls or item.gold.text.strip())
+        writable = [item for item in worded if viewers[0].renderer.can_write(item.gold.reply, item.tools)]
         usable = fitting(writable, viewers)
         kept.update(item.id for item in usable)
         unwritable += len(some) - len(writable)

@@ -22,7 +22,6 @@ from hlt.errors import UserError, unknown
 from hlt.model.sources import ModelSource, find_source, load_model
 from hlt.model.tuning import Tuning
 from hlt.policy.local import LocalPolicy
-from hlt.policy.protocol import Sampling
 from hlt.runtime import checkpoints
 from hlt.runtime.compute import Compute, choose_compute
 
@@ -79,14 +78,17 @@ def distill(
     kept, too_long, unwritable = draw(
         chosen, [student_views["polluted"], *teacher_views], recipe, config.seed
     )
+    drawn = len(kept) + too_long + unwritable
     if unwritable:
-        console.warn(f"Skipped {unwritable} of {len(chosen)} items whose gold the chat template cannot hold.")
+        console.warn(
+            f"Skipped {unwritable} of {drawn} items whose gold is empty or does not fit the template."
+        )
     if not kept:
         raise UserError(
             f"All {len(chosen)} training items are too long or were skipped. Raise model.max_prompt_tokens."
         )
     if too_long:
-        console.warn(f"Skipped {too_long} of {len(chosen)} training items over model.max_prompt_tokens.")
+        console.warn(f"Skipped {too_long} of {drawn} training items over model.max_prompt_tokens.")
     run = loop.TrainingRun(
         student,
         teacher if recipe.needs_teacher else None,
@@ -122,8 +124,7 @@ def _open(
             "distributions cannot be compared. Set teacher.source to a model with the student's tokenizer."
         )
     model = load_model(source, compute, len(renderer.tokenizer), frozen)
-    sampling = common.options(Sampling, config.sampling)
-    return LocalPolicy(model, renderer, sampling, config.model.batch_size, config.model.max_prompt_tokens)
+    return common.options(LocalPolicy, config.model, model=model, renderer=renderer)
 
 
 def _validation_items(

@@ -24,6 +24,7 @@ from hlt.distill.student import Student
 from hlt.distill.teacher import Teacher
 from hlt.distill.views import quotes_note
 from hlt.errors import Terminated, UserError
+from hlt.model.lora import free_last_rank
 from hlt.model.tuning import Threshold, Tuning
 from hlt.model.weights import abstract_model, restack
 from hlt.policy.local import LocalPolicy
@@ -158,7 +159,7 @@ def _read_state(run: TrainingRun, step: int, notes: dict[str, Any]) -> TrainStat
     shapes = optimizer.abstract_state(recipe, run.tuning.abstract(stored))
     if notes["format_version"] == 1 and recipe.lora_rank:  # It holds Adam's moments, which Muon cannot use.
         weights = checkpoints.read_arrays(run.workdir, step, weights=shapes.weights)["weights"]
-        weights = restack(weights, run.abstract_state.weights)
+        weights = restack(free_last_rank(weights), run.abstract_state.weights)
         return optimizer.initial_state(recipe, weights, run.abstract_state, step)
     state = TrainState(**checkpoints.read_arrays(run.workdir, step, **shapes._asdict()))
     return restack(state, run.abstract_state)

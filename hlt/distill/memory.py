@@ -12,10 +12,9 @@ from hlt.distill.targets import Example
 from hlt.distill.teacher import Teacher
 from hlt.model.decoder import Model, empty_cache
 from hlt.model.prefill import prefill
+from hlt.model.rating import rate
 from hlt.model.tuning import Tuning
 from hlt.policy import local
-from hlt.policy.protocol import Sampling
-from hlt.policy.sampler import sample
 from hlt.runtime import programs
 from hlt.runtime.mesh import row_count, sharding
 
@@ -69,18 +68,18 @@ def measure(
             del sums
             if validating := bool(recipe.validation_items):
                 model = tuning.apply(base, tuning.working_copy(base, state.weights))
-                _validate(dry_run, model, prompt_tokens)
+                _validate(dry_run, model, prompt_tokens, recipe.max_new_tokens)
     except programs.OutOfMemory:
         console.warn("The compiler refused a program for its size, so later ones were not built.")
     return peaks
 
 
-def _validate(dry_run: programs.DryRun, model: Model, prompt_tokens: int) -> None:
-    """Decodes the largest batch that a local policy makes, beside the caches that it keeps of earlier ones."""
+def _validate(dry_run: programs.DryRun, model: Model, prompt_tokens: int, gold_tokens: int) -> None:
+    """Rates the largest batch that a local policy makes, beside the caches that it keeps of earlier ones."""
     mesh, count = model.compute.mesh, max(1, local.ROW_TOKENS // prompt_tokens)
     _kept = dry_run.allocate(jax.ShapeDtypeStruct((local.KEPT_BYTES,), np.uint8), sharding(mesh, ()))
     rows = [_distinct_prompts(count, max(prompt_tokens, local.ROW_TOKENS // count))] * row_count(mesh)
-    sample(model, prefill(model, rows), [np.zeros((count, 1), np.uint32)] * len(rows), Sampling(), _STOP_IDS)
+    rate(model, prefill(model, rows), [_distinct_prompts(count, gold_tokens)] * len(rows), call_token=0)
 
 
 def _distinct_prompts(count: int, length: int) -> list[np.ndarray]:

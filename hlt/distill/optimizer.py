@@ -1,4 +1,4 @@
-"""Muon for LoRA and AdamW for all weights, with warm-up, decay and clipping. A step that is not finite changes nothing."""
+"""Muon for LoRA, and AdamW for all weights. A step that is not finite changes nothing."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

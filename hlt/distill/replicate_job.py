@@ -50,8 +50,8 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
 def _rows(config: ConfigDict) -> dict[str, dict[str, Any]]:
     """The rows to run, with `base` first. Whatever would spoil the table is refused now, and not after hours."""
     table = config.table.to_dict()
-    for name in set(config.rows) - set(table):
-        raise unknown("row", name, table)
+    if strangers := set(config.rows) - set(table):
+        raise unknown("row", min(strangers), table)
     if config.exam and config.exam not in exam.FILES:
         raise unknown("exam", config.exam, exam.FILES)
     if config.data.split in ("train", "all"):
@@ -64,8 +64,8 @@ def _rows(config: ConfigDict) -> dict[str, dict[str, Any]]:
             *flatten(defaults.job("distill" if "train" in table[name] else "eval").to_dict()),
             *_ABOUT_A_ROW,
         ]
-        for key in flatten(table[name]).keys() - known:
-            raise unknown(f"key of the row {name}:", key, known)
+        if strangers := flatten(table[name]).keys() - known:
+            raise unknown(f"key of the row {name}:", min(strangers), known)
     return {name: table.get(name, {}) for name in ("base", *names)}
 
 

@@ -81,8 +81,11 @@ def one_pass(
 
     with timed("sampling"):
         samples = _sample(student, prompts, teacher, teacher_prompts, batch, recipe, vocabulary)
+    taught = per_prompt(
+        lambda own, example: _teachable(own, example.gold, recipe, vocabulary), samples, batch
+    )
     completions = per_prompt(
-        lambda own, example: weigh(own, example, recipe, vocabulary.call_token), samples, batch
+        lambda own, example: weigh(own, example, recipe, vocabulary.call_token), taught, batch
     )
 
     distributions = None
@@ -139,13 +142,23 @@ def _sample(
     if recipe.tokens in ("teacher", "both") and teacher and teacher_prompts:
         greedy = Sampling(recipe.max_new_tokens)
         shown = sample(teacher.model, teacher_prompts, _seeds(batch, 1), greedy, vocabulary.stop_ids)
-
-        def add(own: list[Tokens], shown: list[Tokens], example: Example) -> list[Tokens]:
-            """A student that copied a quotation of the teacher's note would speak of what it cannot see."""
-            return [*own, example.gold if quotes_note(vocabulary.decode(shown[0])) else shown[0]]
-
-        samples = per_prompt(add, samples, shown, batch)
+        samples = per_prompt(lambda own, more: [*own, *more], samples, shown)
     return samples
+
+
+def _teachable(
+    samples: Sequence[Tokens], gold: Tokens, recipe: Recipe, vocabulary: Vocabulary
+) -> list[Tokens]:
+    """The samples, with the gold in place of a teacher's output that would teach the wrong thing.
+
+    A student that quoted the teacher's note would speak of what it cannot see. Words before a call count as a reply.
+    """
+    *others, last = samples
+    calls_late = last[0] != vocabulary.call_token and vocabulary.call_token in last.tolist()
+    is_misleading = recipe.tokens in ("teacher", "both") and (
+        calls_late or quotes_note(vocabulary.decode(last))
+    )
+    return [*others, gold if is_misleading else last]
 
 
 def _passes(examples: Sequence[Example], recipe: Recipe, mesh: Mesh) -> Iterator[Batch]:

@@ -15,6 +15,7 @@ from hlt.bench.items import Item
 from hlt.model.decoder import Model, head_only, logits
 from hlt.model.rating import Rating, call_odds
 from hlt.model.tuning import Threshold
+from hlt.runtime.mesh import constrain
 
 _SHIFTS = np.linspace(-8, 8, 161)  # in logits
 _BLUR = 1.0  # logits. On few items the scores are a staircase, whose highest step is mostly luck.
@@ -77,4 +78,4 @@ def _slope(head: Model, hidden: jax.Array, call_token: int) -> jax.Array:
     def mean_odds(push: jax.Array) -> jax.Array:
         return call_odds(logits(head, hidden + push), call_token)[0].mean()
 
-    return jax.grad(mean_odds)(np.zeros(hidden.shape[-1], np.float32))
+    return constrain(head.compute.mesh, jax.grad(mean_odds)(np.zeros(hidden.shape[-1], np.float32)))

@@ -5,6 +5,7 @@ import itertools
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from hlt.model.decoder import Model, Params
 from hlt.runtime import programs
@@ -33,9 +34,18 @@ def init_lora(model: Model, rank: int, frozen: int, key: jax.Array) -> list[Para
         }
         for stack, start in zip(model.weights["stacks"], starts, strict=False)
     ]
-    # One rank of the very last projection is kept for the threshold. With both factors at zero, it gets no gradient.
-    lora[-1]["down"]["a"] = lora[-1]["down"]["a"].at[-1, -1].set(0)
-    return lora
+    return free_last_rank(lora)
+
+
+def free_last_rank(lora: list[Params]) -> list[Params]:
+    """Keeps one rank of the very last projection for the threshold. With both factors at zero, it gets no gradient."""
+    return with_last_rank(lora, 0, 0)
+
+
+def with_last_rank(lora: list[Params], reads: ArrayLike, writes: ArrayLike) -> list[Params]:
+    a, b = (lora[-1]["down"][factor] for factor in "ab")
+    down = {"a": a.at[-1, -1].set(reads), "b": b.at[-1, :, -1].set(writes)}
+    return [*lora[:-1], lora[-1] | {"down": down}]
 
 
 @programs.jit

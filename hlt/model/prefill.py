@@ -44,7 +44,7 @@ class Prefill:
 
 
 def length_bucket(compute: Compute, length: int) -> int:
-    return bucket(length, compute.hardware.length_sizes, compute.hardware.least_length)
+    return bucket(length, compute.hardware.length_sizes, least=128)
 
 
 def slot_bucket(compute: Compute, slots: int) -> int:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hlt.model.decoder import Model, Params
-from hlt.model.lora import init_lora, scale_lora
+from hlt.model.lora import init_lora, scale_lora, with_last_rank
 from hlt.runtime import programs
 from hlt.runtime.mesh import sharding
 
@@ -68,9 +68,7 @@ def with_threshold(model: Model, threshold: Threshold) -> Model:
     """The trained model with the update in the rank that its LoRA keeps free, or else in the weight itself."""
     detector, push = (np.array(vector, np.float32) for vector in threshold)
     if model.lora:
-        a, b = (model.lora[-1]["down"][factor] for factor in "ab")
-        down = {"a": a.at[-1, -1].set(detector), "b": b.at[-1, :, -1].set(push)}
-        return model.replace(lora=[*model.lora[:-1], model.lora[-1] | {"down": down}])
+        return model.replace(lora=with_last_rank(model.lora, detector, push))
     *lower, last = model.weights["stacks"]
     down = last["down"] | {"weight": last["down"]["weight"].at[-1].add(np.outer(push, detector))}
     return model.replace(weights=model.weights | {"stacks": [*lower, last | {"down": down}]})

@@ -82,10 +82,8 @@ class LocalPolicy(Policy):
             for index, (tokens, odds, follows) in _by_index(rows, answers):
                 text = self.renderer.decode(tokens)
                 action = parse_action(text, tokens[-1] not in self.renderer.stop_ids, requests[index].tools)
-                yield (
-                    index,
-                    Response(action, text, len(prompts[index]), len(tokens), "", odds, follows, seconds),
-                )
+                response = Response(action, text, len(prompts[index]), len(tokens), seconds=seconds)
+                yield index, dataclasses.replace(response, call_odds=odds, follows_gold=follows)
             start = time.perf_counter()
 
     def complete(
@@ -142,9 +140,8 @@ class LocalPolicy(Policy):
         """Each request's tokens, and the `call_odds` and `follows_gold` of its response."""
         is_rated = self.can_rate and all(request.gold for row in requests for request in row)
         opening = self.renderer.call_token if is_rated else None
-        if self.can_rate and drafts.suits(
-            self.model
-        ):  # The pass that rates a gold also checks it as a draft.
+        # The pass that rates a gold also checks it as a draft.
+        if self.can_rate and drafts.suits(self.model):
             groups = per_prompt(self._begin, requests, filled.prompts, seeds)
             stops, limit = self.renderer.stop_ids, sampling.max_new_tokens
             drafts.decode(self.model, filled, groups, drawer(sampling), limit, stops, opening)

@@ -125,9 +125,7 @@ def sample(
     ]
 
 
-def _start(
-    prefill: Prefill, seeds: Sequence[np.ndarray], steps: int, steering: Steering | None = None
-) -> Loop:
+def _start(prefill: Prefill, seeds: Sequence[np.ndarray], steps: int, steering: Steering | None) -> Loop:
     """The loop before its first step. Its cache is still the prompts' own, with no room for completions."""
     rollouts = max(row.shape[1] for row in seeds)
     count = prefill.width * rollouts

@@ -23,8 +23,8 @@ def run(config: ConfigDict, workdir: epath.Path) -> Metrics:
     tasks = bfcl.multi_turn(config.data.categories)
     if backends := config.data.backends:
         known = sorted({name for task in tasks for name in task.backends})
-        for name in set(backends) - set(known):
-            raise errors.unknown("backend", name, known)
+        if strangers := set(backends) - set(known):
+            raise errors.unknown("backend", min(strangers), known)
         tasks = [task for task in tasks if set(task.backends) <= set(backends)]
         if not tasks:
             raise errors.UserError(f"No task uses only {', '.join(backends)}. Add to data.backends.")

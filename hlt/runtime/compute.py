@@ -26,7 +26,6 @@ class Hardware:
     scan: bool
     project: Callable[..., jax.Array]
     length_sizes: int  # how many padded lengths there are in each power of two
-    least_length: int
     slot_sizes: int  # how many cache sizes there are in each power of two
     least_branches: int  # that a mask is sized for; cuDNN pays for each, and any other size compiles again
     prefill_chunk: int  # tokens read in one pass
@@ -40,7 +39,6 @@ ACCELERATOR = Hardware(
     scan=True,
     project=matmul.project,
     length_sizes=2,
-    least_length=128,
     slot_sizes=4,
     least_branches=4,
     prefill_chunk=4096,
@@ -53,7 +51,6 @@ CPU = Hardware(
     scan=False,  # a scan would copy each layer's weights out of their stack
     project=matmul.project_on_cpu,
     length_sizes=4,
-    least_length=128,
     slot_sizes=1,
     least_branches=128,
     prefill_chunk=512,

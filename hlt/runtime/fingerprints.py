@@ -17,9 +17,9 @@ _WHOLE_UP_TO = 1 << 24  # Of a larger file of weights, only some blocks are read
 _BLOCK, _BLOCKS = 1 << 12, 256
 
 
-def of_files(paths: Iterable[epath.Path], name: str = "its content") -> Fingerprint:
+def of_files(paths: Iterable[epath.Path]) -> Fingerprint:
     """All that the files hold, in their order, as one part."""
-    return _as_one(name, [_digest(path) for path in paths])
+    return _as_one("its content", [_digest(path) for path in paths])
 
 
 def of_model(folder: epath.Path) -> Fingerprint:

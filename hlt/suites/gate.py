@@ -60,7 +60,8 @@ def decide(
     findings = {}
     if run.scores.get(FINDINGS) and baseline.scores.get(FINDINGS):
         findings["findings"] = _check(run, baseline, FINDINGS, margins["findings"])
-        verdicts |= {findings["findings"]["verdict"]} & {WORSE}
+        if findings["findings"]["verdict"] == WORSE:
+            verdicts.add(WORSE)
     verdict = NO_EVIDENCE if doubts else min(verdicts, key=(WORSE, NO_EVIDENCE, TOO_FEW, PASS).index)
     # More items from the same source hold calls and replies in the same proportion.
     items = checks["clean_calls"]["n"] + checks["clean_replies"]["n"]

@@ -159,9 +159,9 @@ def _words(text: str) -> list[str]:
 def _question(raw: Record) -> Question:
     context, facts = raw["context"], raw["supporting_facts"]
     if isinstance(context, dict):  # the layout on the Hugging Face hub
-        context, facts = zip(context["title"], context["sentences"], strict=True), zip(facts["title"])
+        context = zip(context["title"], context["sentences"], strict=True)
     pages = {title: "".join(sentences) for title, sentences in context}
-    titles = dict.fromkeys(fact[0] for fact in facts)
+    titles = dict.fromkeys(facts["title"] if isinstance(facts, dict) else (fact[0] for fact in facts))
     supporting = {title: pages.pop(title) for title in titles} if titles.keys() <= pages.keys() else {}
     return Question(raw.get("id") or raw["_id"], raw["question"], raw["answer"].strip(), supporting, pages)
 

@@ -94,9 +94,9 @@ def estimate(units: Iterable[Unit], combine: Combine = np.mean) -> Estimate:
     return Estimate(groups.value, groups.interval(), groups.n) if groups else Estimate()
 
 
-def difference(units: Iterable[Unit], baseline: Iterable[Unit], combine: Combine = np.mean) -> Change:
+def difference(units: Iterable[Unit], baseline: Iterable[Unit]) -> Change:
     """The score of `units` less that of `baseline`, on the ids that both have."""
-    groups = _Groups.of(paired([list(units), list(baseline)]), combine)
+    groups = _Groups.of(paired([list(units), list(baseline)]), np.mean)
     return Change(groups.value, groups.interval(), groups.n, groups) if groups else Change()
 
 
@@ -148,7 +148,7 @@ class _Groups:
 
     def interval(self) -> tuple[float, float]:
         if self.repeats.sum() == 1:  # One group says nothing about the next.
-            return 1.0 - self.totals.shape[1], 1.0
+            return (0.0, 1.0) if self.totals.shape[1] == 1 else (-1.0, 1.0)  # a score, or a difference
         # Equal groups can share one weight, because a sum of exponentials is a gamma.
         groups = np.concatenate([self.totals, self.prior])
         shapes = np.concatenate([self.repeats, np.full(len(self.prior), 1 / len(self.prior))])

@@ -19,8 +19,8 @@ FREE_KEYS = ("suites", "data.limit", "bfcl", "when2call", "hotpotqa")
 
 def run(config: ConfigDict, workdir: epath.Path) -> Metrics:
     names = config.suites or [name for name in SUITES if name == "bfcl" or config[name].file]
-    for name in set(names) - set(SUITES):
-        raise errors.unknown("suite", name, SUITES)
+    if strangers := set(names) - set(SUITES):
+        raise errors.unknown("suite", min(strangers), SUITES)
     if not config.suites and (left_out := [name for name in SUITES if name not in names]):
         console.log(f"Not running {' or '.join(left_out)}. Each runs when its `file` is set.")
     # Every file is checked before a model runs.

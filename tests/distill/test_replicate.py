@@ -6,6 +6,7 @@ import pytest
 
 from hlt import common
 from hlt.distill import replicate_report
+from hlt.flags import load_config
 from hlt.runtime.files import read_records
 from tests.runs import as_flags, losses, refusal, run
 
@@ -74,3 +75,9 @@ def test_a_table_that_would_mislead_is_refused(tmp_path, capsys, flags):
     assert "Did you mean 'train.learning_rate'" in refusal(
         capsys, tmp_path / "mine.py", tmp_path / "c", *flags
     )
+
+
+def test_a_flag_for_one_row_changes_no_other():
+    table = load_config("replicate:paper").table
+    table.opd.train.top_k = 8
+    assert table.opd_blind_teacher.train.top_k == 16

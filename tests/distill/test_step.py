@@ -201,8 +201,11 @@ def test_the_teachers_output_joins_the_samples_unless_it_quotes_its_note(tiny_po
         for tokens in ("student", "teacher", "both")
     )
     assert both == [*own[:3], shown[0], *own[3:], shown[1]]
-    _, replaced = step(base, weights, Tuning(), recipe("seqkd"), decode=lambda _: "The request needs a call.")
-    assert [tokens.tolist() for tokens in replaced] == [e.gold.tolist() for e in EXAMPLES] != shown
+    sums, logged = step(
+        base, weights, Tuning(), recipe("seqkd"), decode=lambda _: "The request needs a call."
+    )
+    assert sums.loss == step(base, weights, Tuning(), recipe("sft"))[0].loss
+    assert [tokens.tolist() for tokens in logged] == shown != [e.gold.tolist() for e in EXAMPLES]
 
 
 def test_the_choice_to_call_counts_more_than_a_replys_words(tiny_model, tiny_policy, tmp_path):

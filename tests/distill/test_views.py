@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from hlt.bench.items import Gold
-from hlt.chat.messages import Call, assistant, result
+from hlt.chat.messages import Call, assistant, number_calls, result
+from hlt.chat.render import Renderer
 from hlt.distill import losses, views
-from tests import runs
+from tests import runs, tiny
 from tests.scripted import small_item
 
 
@@ -36,3 +37,12 @@ def test_a_new_teacher_view_and_a_new_loss_each_take_one_entry(tmp_path, train_f
     same = {"teacher.view": "same", "train.original_share": 0}
     assert np.abs(first_loss("view", **same)) < 1e-4
     assert first_loss("loss", **same, **{"train.loss": "plus_one"}) == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("template", ["mistral_7b_v0_3", "mistral_nemo"])
+def test_a_note_after_a_result_reaches_a_template_that_wants_turns_to_alternate(template):
+    item = small_item("Cancel it.")
+    after = [*item.views["original"], assistant(calls=[Call("cancel", {})]), result("Gone.")]
+    hinted = views.hinted(small_item("", views={"original": number_calls(after)}))
+    text = Renderer(tiny.make_tokenizer(template)).render(hinted, item.tools).text
+    assert text.index("Gone.") < text.index("The request needs cancel")

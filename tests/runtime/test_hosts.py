@@ -75,6 +75,7 @@ def on_two_hosts(folder, commands):
 
 def test_two_hosts_train_guard_and_resume_with_one_writer(tmp_path, train_flags):
     train = ["--config=distill", f"--workdir={tmp_path}/train", *train_flags, "--config.train.steps=2"]
+    train.append("--config.train.validation_items=2")
     guard = [
         "--config=guard:history",
         f"--workdir={tmp_path}/guard",
