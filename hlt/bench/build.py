@@ -23,6 +23,7 @@ from hlt.bench.summary import Tally
 from hlt.chat.messages import Conversation
 from hlt.reading.conventions import Conventions
 from hlt.reading.transcript import Transcript
+from hlt.suites.loop import digest
 
 _BLOCK_CONVERSATIONS = 512
 _BLOCK_CHARACTERS = 32 * 2**20
@@ -64,6 +65,7 @@ def build_items(
     jobs = (joblib.delayed(_build_block)(block, plan) for block in _blocks(conversations))
     blocks = joblib.Parallel(settings.workers, return_as="generator", batch_size=1)(jobs)
     seen: set[str] = set()
+    homes: dict[str, str] = {}  # the split of each clean prompt
     for number, harvests in enumerate(blocks, 1):
         for harvest in harvests:
             # A copy of a conversation, or of its start, must not reach a second split.
@@ -79,7 +81,12 @@ def build_items(
                 tally.skipped[stage].update(reasons)
             if copies := len(harvest.gold_calls) - len(new):
                 tally.skipped["decisions"]["an earlier conversation has the same one"] += copies
-            yield from items
+            for item in items:  # Users may ask alike, though the agent words its answers differently.
+                home = homes.setdefault(digest([item.views["original"], item.tools]), item.split)
+                if home == item.split or item.mistake:
+                    yield item
+                else:
+                    tally.skipped["decisions"]["another split has the same prompt"] += 1
         if number > _QUIET_BLOCKS:
             console.log(f"Building items: {tally.conversations:,} conversations so far")
 

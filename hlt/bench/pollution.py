@@ -55,7 +55,12 @@ def evaluate(
 ) -> Metrics:
     """The metrics of `eval`. The arguments are those of `cases` and `runner.run`."""
     asked = cases(items, views, warning, warn_always, seed)
-    return runner.run(SUITE, policy, asked, path, description).metrics
+    metrics = runner.run(SUITE, policy, asked, path, description).metrics
+    if total := sum(
+        not item.mistake for item in items
+    ):  # Findings are scored apart, and so are no part of this.
+        metrics["lost"] = (total - metrics["items"]) / total
+    return metrics
 
 
 def cases(

@@ -1,6 +1,7 @@
 """The `export` job: a checkpoint as a Hugging Face folder, with LoRA merged in."""
 
 import shutil
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -66,6 +67,8 @@ def write_once(
         staged.mkdir()
         stamp["parameters"] = sum(weight.size for weight in jax.tree.leaves(write(staged)))
         files.write_json(epath.Path(staged / _STAMP), stamp)
+        for path in staged.glob("*.safetensors"):  # As written, only their owner could read them.
+            shutil.copymode(staged / _STAMP, path)
         with hosts.first_goes_first():
             if local:
                 staged.rename(folder)

@@ -26,6 +26,7 @@ from hlt.runtime import files
 from hlt.runtime.compute import Compute
 
 _TOP_NAMES = {"embed": "{}.embed_tokens.weight", "norm": "{}.norm.weight", "head": "lm_head.weight"}
+_NESTED = "model.language_model"
 _BESIDE_TEXT = ("model.visual.", "mtp.")  # a vision tower and a draft head, which an export carries over
 _WANTED = ("*.json", "*.jinja", "*.txt", "tokenizer.model", "model*.safetensors")
 _INDEX = "model.safetensors.index.json"
@@ -71,7 +72,7 @@ def read_model(folder: Path, compute: Compute, tokens: int = 0, frozen: int = 0)
         )
     sizes = compute.stack_sizes(arch.kinds, frozen)
 
-    homes = _tensor_files(folder)
+    homes, root = _tensor_files(folder), _root(folder)
 
     def read(stored: _Stored, shape: tuple[int, ...], index: tuple[slice, ...]) -> np.ndarray:
         expected = [shape[0] * stored.parts, *shape[1:]]
@@ -83,7 +84,7 @@ def read_model(folder: Path, compute: Compute, tokens: int = 0, frozen: int = 0)
         raise UserError(f"{folder} has no tensor {stored.name} of shape {expected}, as its config implies.")
 
     def load(path: Any, like: jax.ShapeDtypeStruct) -> jax.Array:
-        stored = _locate(config, sizes, path)
+        stored = _locate(config, root, sizes, path)
 
         def shard(index: Any) -> np.ndarray:
             if path[0].key != "stacks":
@@ -101,7 +102,7 @@ def write_model(model: Model, origin: Path, folder: Path, dtype: Any) -> None:
     config = files.read_json(epath.Path(origin / "config.json"))
     shards: list[list[str]] = []
     total = 0
-    for shard in _shards(itertools.chain(_tensors(model, config, dtype), _untouched(origin))):
+    for shard in _shards(itertools.chain(_tensors(model, config, _root(origin), dtype), _untouched(origin))):
         safetensors.numpy.save_file(shard, folder / str(len(shards)), metadata={"format": "pt"})
         shards.append(list(shard))
         total += sum(tensor.nbytes for tensor in shard.values())
@@ -131,9 +132,12 @@ def write_model(model: Model, origin: Path, folder: Path, dtype: Any) -> None:
 def write_adapter(model: Model, origin: Path, base_name: str, folder: Path, dtype: Any) -> None:
     """Writes the model's LoRA as PEFT stores it. Of the model's own weights, only their shapes are read."""
     config = files.read_json(epath.Path(origin / "config.json"))
+    root = _NESTED if config["model_type"] in MULTIMODAL else "model"  # PEFT names modules, not tensors.
     factors: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: {"a": [], "b": []})
     for path, stacked in jax.tree.leaves_with_path({"stacks": model.lora}):
-        for stored, factor in zip(_locate(config, model.stack_sizes, path), np.asarray(stacked), strict=True):
+        for stored, factor in zip(
+            _locate(config, root, model.stack_sizes, path), np.asarray(stacked), strict=True
+        ):
             module, _, kind = stored.name.rpartition(".")
             factors[module][kind].insert(stored.part, factor)
     # Two updates to the halves of a fused weight are one update of twice the rank. Servers want one rank for
@@ -158,8 +162,12 @@ def write_adapter(model: Model, origin: Path, base_name: str, folder: Path, dtyp
     files.write_json(epath.Path(folder / "adapter_config.json"), settings)
 
 
-def _locate(config: dict[str, Any], sizes: list[int], path: Any) -> list[_Stored]:
-    root = "model.language_model" if config["model_type"] in MULTIMODAL else "model"
+def _root(folder: Path) -> str:
+    """The config cannot tell, since transformers keeps the nested names when it saves a text model alone."""
+    return _NESTED if any(name.startswith(_NESTED) for name in _tensor_files(folder)) else "model"
+
+
+def _locate(config: dict[str, Any], root: str, sizes: list[int], path: Any) -> list[_Stored]:
     if path[0].key != "stacks":
         return [_Stored(_TOP_NAMES[path[0].key].format(root))]
     stack, module, kind = path[1].idx, path[2].key, path[3].key
@@ -193,13 +201,13 @@ def _tensor_files(folder: Path) -> dict[str, Path]:
     return homes
 
 
-def _tensors(model: Model, config: dict[str, Any], dtype: Any) -> Iterator[tuple[str, np.ndarray]]:
+def _tensors(model: Model, config: dict[str, Any], root: str, dtype: Any) -> Iterator[tuple[str, np.ndarray]]:
     parts: dict[str, dict[int, np.ndarray]] = {}
     fetch = functools.partial(multihost_utils.process_allgather, tiled=True)
     for path, weight in jax.tree.leaves_with_path(model.weights):
         whole = np.asarray(weight) if weight.is_fully_addressable else fetch(weight)
         layers = whole if path[0].key == "stacks" else [whole]
-        for stored, values in zip(_locate(config, model.stack_sizes, path), layers, strict=True):
+        for stored, values in zip(_locate(config, root, model.stack_sizes, path), layers, strict=True):
             parts.setdefault(stored.name, {})[stored.part] = values
             if len(found := parts[stored.name]) == stored.parts:
                 joined = np.concatenate([found[i] for i in sorted(found)]) if len(found) > 1 else values

@@ -102,7 +102,8 @@ def _why_held_back(result: Metrics, baseline: str, run: str) -> str:
     more = f"about {result['items_needed']:,} items" if result["items_needed"] else "more items"
     return (
         f"Too few items to decide on {named}. Score both models on {more} in place of the {result['items']:,} "
-        "that are held out here. With a higher data.limit, each `eval` adds to its workdir."
+        "that are held out here. With a higher data.limit, each `eval` adds to its workdir. "
+        "If they already score the whole test split, run `bench` on a larger log."
     )
 
 

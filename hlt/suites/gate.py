@@ -90,6 +90,8 @@ def advice(held_out: int) -> str:
     need = f"The release gate needs about {ITEMS_NEEDED} test items, half calls and half replies"
     if held_out >= ITEMS_NEEDED:
         return f"{need}."
+    if held_out < ITEMS_NEEDED // 10:
+        return f"{need}. With {held_out:,}, it cannot pass even a model that answers alike. Use a larger log."
     return f"{need}. With {held_out:,}, it can pass only a model that is clearly better or answers alike."
 
 

@@ -36,6 +36,18 @@ def test_a_copy_of_a_conversation_gives_nothing_even_under_another_task():
     assert tally.skipped["decisions"]["an earlier conversation has the same one"] == tally.decisions == 5
 
 
+def test_a_prompt_that_the_agent_answers_in_many_ways_is_in_one_split():
+    def chat(number):
+        asked = [user("I'd like to keep my bike longer."), assistant(f"Which rental is it, guest {number}?")]
+        return conversation(*asked, *rental(1000 + number).messages[1:], group=f"task {number}")
+
+    tally, splits = Tally(), defaultdict(set)
+    for item in build_items(map(chat, range(40)), BenchSettings(per_conversation=8), tally=tally):
+        splits[json.dumps(item.views["original"])].add(item.split)
+    assert tally.skipped["decisions"]["another split has the same prompt"]
+    assert all(len(found) == 1 for found in splits.values())
+
+
 def test_a_log_of_growing_requests_is_one_group():
     whole = rental()
     start = dataclasses.replace(whole, messages=whole.messages[:7])

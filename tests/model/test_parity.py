@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
+import transformers
 
 import hlt
 from hlt.model.architecture import read_architecture
@@ -50,6 +51,14 @@ def test_greedy_tokens_match_on_each_branch_of_a_tree(family, tmp_path):
     )
     for prompt, rollouts in zip(prompts, row, strict=True):
         assert [tokens.tolist() for tokens in rollouts] == [greedy(tmp_path, prompt, 12)] * 2
+
+
+def test_a_text_model_that_transformers_took_out_of_its_vision_model_opens(tmp_path):
+    folder = tiny.make_model(tmp_path / "in", "qwen3_5")
+    transformers.AutoModelForCausalLM.from_pretrained(folder).save_pretrained(
+        shutil.copytree(folder, tmp_path / "out")
+    )
+    np.testing.assert_array_equal(hlt.load(tmp_path / "out").logits(IDS), hlt.load(folder).logits(IDS))
 
 
 def test_an_export_keeps_the_vision_tower(tmp_path):
