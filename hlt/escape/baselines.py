@@ -30,8 +30,9 @@ def relign(query: Query, rng: random.Random) -> Iterator[Example]:
     *earlier, request = query.messages
     for name in query.gold_tool["parameters"].get("required", ()):
         value = query.gold.arguments.get(name)
-        is_quoted = request["role"] == "user" and isinstance(value, str) and value in request["content"]
-        if is_quoted and len(value) > 2 and to_json(query.messages).count(value) == 1:
+        if not isinstance(value, str) or len(value) < 3 or request["role"] != "user":
+            continue
+        if value in request["content"] and to_json(query.messages).count(value) == 1:
             vague = [*earlier, user(request["content"].replace(value, "that one"))]
             yield vague, query.tools, Gold((), f"Which {name.replace('_', ' ')} do you mean?", "ask")
             return

@@ -1,7 +1,6 @@
 """The `export` job: a checkpoint as a Hugging Face folder, with LoRA merged in."""
 
 import shutil
-import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path

@@ -38,8 +38,9 @@ def test_a_copy_of_a_conversation_gives_nothing_even_under_another_task():
 
 def test_a_prompt_that_the_agent_answers_in_many_ways_is_in_one_split():
     def chat(number):
-        asked = [user("I'd like to keep my bike longer."), assistant(f"Which rental is it, guest {number}?")]
-        return conversation(*asked, *rental(1000 + number).messages[1:], group=f"task {number}")
+        turns = rental().messages[1:]
+        turns[9] = assistant(f"Until which date, guest {number}?")
+        return conversation(*turns, group=f"task {number}")
 
     tally, splits = Tally(), defaultdict(set)
     for item in build_items(map(chat, range(40)), BenchSettings(per_conversation=8), tally=tally):
