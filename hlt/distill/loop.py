@@ -196,6 +196,7 @@ def _step(run: TrainingRun, state: TrainState, progress: Progress) -> tuple[Trai
 def _validate(run: TrainingRun, state: TrainState, progress: Progress) -> Threshold:
     """Records the scores that these weights have at their best threshold, and gives that threshold."""
     base, items, start = run.student.model, run.validation_items, progress.validation[0]
+    caches.return_freed_memory()  # Caches do not fit the holes that training leaves in the heap.
     model = run.tuning.apply(base, run.tuning.working_copy(base, state.weights))
     ratings = validation.rate(
         dataclasses.replace(run.student, model=model, recent=[]), items, validation.VIEWS

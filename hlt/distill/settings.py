@@ -104,7 +104,7 @@ class DemoJob(DistillJob):
     data: DataSettings = DataSettings(limit=72)  # This is what is scored. Training takes the `train` split.
     exam: str = setting("exam:b", "what is scored in place of the built-in test split; empty scores that")
     sampling: Sampling = Sampling(max_new_tokens=96)
-    train: Recipe = Recipe(steps=20, validation_items=64)
+    train: Recipe = Recipe(steps=20, validation_items=64, cpu_pass_tokens=3072)
 
 
 @dataclasses.dataclass(frozen=True)
