@@ -62,7 +62,7 @@ class Item:
     family: str = ""
     planted_turns: tuple[int, ...] = ()  # indices into the Polluted view
     model_written: tuple[str, ...] = ()  # the views that a model wrote, where the file says so
-    origin: str = ""  # finding, mined, transplanted, template, written or twin; empty if it is not known
+    origin: str = ""  # finding, mined, transplanted, template, written, twin or opening, if known
     source: Source | None = None  # where the gold is in the log
     donor: str = ""  # names the errand that was transplanted
     mistake: Mistake | None = None  # makes the item a finding, which is scored apart from the others

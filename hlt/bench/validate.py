@@ -13,7 +13,7 @@ _FROM_THE_LOG = ("mined", "finding")  # the origins whose Polluted view is the l
 
 def find_fault(item: Item) -> str | None:
     """For an item that hlt builds. One from a file need not mark its turns, and its Oracle may reword values."""
-    if not item.planted_turns and item.origin not in ("twin", "finding"):
+    if not item.planted_turns and item.origin not in ("twin", "opening", "finding"):
         return "nothing was planted"
     if fault := find_scoring_fault(item):
         return fault

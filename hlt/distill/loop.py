@@ -82,8 +82,8 @@ def train(run: TrainingRun) -> Progress:
             with programs.compilations() as compiled:
                 state, record = _step(run, state, progress)
             record["compiled"] = {"programs": len(compiled), "seconds": sum(compiled)}
-            if compiled:  # New shapes leave holes in the heap that later steps may never fill.
-                caches.return_freed_memory()
+            # Each step's shapes leave holes in the heap that later ones may never fill.
+            caches.return_freed_memory(collect=bool(compiled))
             skipped = 0 if record["applied"] else skipped + 1
             if skipped == min(_MOST_SKIPPED, recipe.steps):
                 raise UserError(
@@ -196,7 +196,6 @@ def _step(run: TrainingRun, state: TrainState, progress: Progress) -> tuple[Trai
 def _validate(run: TrainingRun, state: TrainState, progress: Progress) -> Threshold:
     """Records the scores that these weights have at their best threshold, and gives that threshold."""
     base, items, start = run.student.model, run.validation_items, progress.validation[0]
-    caches.return_freed_memory()  # Caches do not fit the holes that training leaves in the heap.
     model = run.tuning.apply(base, run.tuning.working_copy(base, state.weights))
     ratings = validation.rate(
         dataclasses.replace(run.student, model=model, recent=[]), items, validation.VIEWS

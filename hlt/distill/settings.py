@@ -33,7 +33,7 @@ class Recipe:
     )
     loss: str = setting("cross_entropy", "cross_entropy, or a name in losses.DIVERGENCES, such as forward_kl")
     top_k: int = setting(0, "the KL covers both models' top k tokens and one tail bucket; 0 is exact")
-    steps: int = setting(140, "updates of the weights", POSITIVE)
+    steps: int = setting(160, "updates of the weights", POSITIVE)
     batch_size: int = setting(24, "items in a step, over all devices", POSITIVE)
     original_share: float = setting(
         0.15, "of the conversations, which the student sees in the Original view", SHARE
@@ -104,7 +104,7 @@ class DemoJob(DistillJob):
     data: DataSettings = DataSettings(limit=72)  # This is what is scored. Training takes the `train` split.
     exam: str = setting("exam:b", "what is scored in place of the built-in test split; empty scores that")
     sampling: Sampling = Sampling(max_new_tokens=96)
-    train: Recipe = Recipe(steps=20, validation_items=64, cpu_pass_tokens=3072)
+    train: Recipe = Recipe(steps=20, validation_items=64)
 
 
 @dataclasses.dataclass(frozen=True)

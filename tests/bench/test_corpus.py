@@ -67,13 +67,25 @@ def test_a_domain_file_reads_as_written(tmp_path):
 def test_the_corpus_covers_every_intervention(items):
     assert len(items) >= 1500 and len(set(map(domain_of, items))) >= 100
     assert len({item.id for item in items}) == len(items)
-    assert sum(item.views["original"][-1]["role"] == "tool" for item in items) >= len(items) / 4
+    endings = [item for item in items if item.origin != "opening"]
+    assert sum(item.views["original"][-1]["role"] == "tool" for item in endings) >= len(endings) / 4
     kinds = Counter(
         (item.intervention, "twin" if item.origin == "twin" else bool(item.gold.calls))
         for item in items
         if item.split == "train"
     )
     assert all(kinds[each.name, kind] >= 4 for each in load_interventions() for kind in (True, False, "twin"))
+
+
+def test_training_sees_first_requests_and_politeness_does_not_mean_a_refusal(items):
+    train = [item for item in items if item.split == "train"]
+    first = [item for item in train if len(item.views["polluted"]) == 2]
+    assert len(first) > len(train) / 20
+    assert 0.5 < sum(bool(item.gold.calls) for item in first) / len(first) < 0.9
+    polite = Counter(
+        i.gold.decision for i in train if "can you" in i.views["original"][-1]["content"].lower()
+    )
+    assert polite["call"] > 2 * polite["decline"]
 
 
 def test_the_splits_and_the_exam_are_held_out(items):

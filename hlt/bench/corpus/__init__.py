@@ -11,12 +11,12 @@ from pathlib import Path
 
 from hlt.bench import domains, oracle, validate
 from hlt.bench.decisions import Decision, Unfit
-from hlt.bench.items import Item
+from hlt.bench.items import Gold, Item
 from hlt.bench.registry import Intervention, load_interventions, planted_item
 from hlt.bench.select import interleave
 from hlt.bench.settings import BenchSettings
 from hlt.bench.summary import Tally
-from hlt.chat.messages import Conversation, number_calls
+from hlt.chat.messages import Conversation, calls_of, number_calls
 from hlt.reading.transcript import Transcript
 
 # Of every 20. A split follows from a name alone, so a new file moves nothing.
@@ -84,10 +84,21 @@ def _written() -> list[list[Item]]:
             split = _pick(_DOMAIN_SPLITS, path.stem)
             if split == "train":
                 split = _pick(_CONVERSATION_SPLITS, group)
-            # Nothing is planted in a twin, so it would flatter a score on polluted history.
+            # Nothing is planted in a twin or an opening, so they would flatter a score on polluted history.
             kept = [item for item in endings if split == "train" or item.origin != "twin"]
+            kept += _opening(kept[0]) if split == "train" else ()
             by_split[split].append([dataclasses.replace(item, split=split) for item in kept])
     return interleave(by_split[split] for split in sorted(by_split, key=lambda split: -len(by_split[split])))
+
+
+def _opening(item: Item) -> Iterator[Item]:
+    """The first decision, if it is a call or a question. Trained on later ones alone, a model refuses first requests."""
+    *prompt, turn = item.views["original"][:3]
+    calls = tuple(calls_of(turn))
+    if calls or turn["content"].endswith("?"):
+        gold = Gold(calls) if calls else Gold((), turn["content"], "ask")
+        name, views = f"{item.group}.0-{item.intervention}", dict.fromkeys(item.views, prompt)
+        yield Item(name, item.group, item.split, item.intervention, item.tools, views, gold, origin="opening")
 
 
 def _pick(splits: Sequence[str], name: str) -> str:
