@@ -92,7 +92,7 @@ def _written() -> list[list[Item]]:
 
 
 def _opening(item: Item) -> Iterator[Item]:
-    """The first decision, if it is a call or a question. Trained on later ones alone, a model refuses first requests."""
+    """The first decision, if it is a call or a question. Without these, a model learns to refuse first requests."""
     *prompt, turn = item.views["original"][:3]
     calls = tuple(calls_of(turn))
     if calls or turn["content"].endswith("?"):
