@@ -53,13 +53,15 @@ remote_path() {
   fi
 }
 
+copied=$'\n'
 copy() {
   local target word
   target=$launch/files/$(remote_path "$1")
-  [[ ! -e $target ]] || return 0
+  [[ $copied != *$'\n'"$1"$'\n'* && ! -f $target ]] || return 0
+  copied+=$1$'\n'
   echo "Copying $1." >&2
   mkdir -p "$(dirname "$target")"
-  cp -RL "$1" "$target"
+  if [[ -d $1 ]]; then cp -RLf "$1/." "$target"; else cp -L "$1" "$target"; fi
   # A config names its plug-ins, and either may import a neighbour.
   for word in $(find "$1" -name '*.py' -exec grep -ohE '[[:alnum:]_./-]+' {} + | sort -u); do
     if [[ $word == *.py && -f $word ]]; then copy "$word"; else copy_module "$word"; fi
@@ -87,6 +89,7 @@ for index in "${!arguments[@]}"; do
   # A value follows its flag or an equals sign. It may be a list, and a config's may end in :VARIANT.
   flag="" value=${arguments[index]}
   [[ $value != -*=* ]] || flag=${value%%=*}= value=${value#*=}
+  [[ $value != \~/* || ! -f $HOME/${value:2} ]] || value=$HOME/${value:2}
   IFS=, read -ra parts <<<"$value"
   for part in ${parts[@]+"${parts[@]}"}; do
     [[ -f $part ]] || part=${part%:*}

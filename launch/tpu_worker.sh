@@ -7,6 +7,9 @@ launch=$(cd "$(dirname "$0")" && pwd)
 latest=hlt-latest # links to the last launch that started a run, which locks its log for as long as it lasts
 
 install() {
+  # A log that the user has since removed must not be trained on.
+  [[ ! -e hlt-copied ]] || xargs -0 rm -f -- <hlt-copied
+  (cd "$launch/files" && find . -type f -print0) >hlt-copied
   cp -R "$launch/files/." .
   # TPU images may come with a Python older than 3.11, so uv brings its own.
   python3 -m pip install --quiet --upgrade --target hlt-uv uv

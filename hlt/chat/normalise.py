@@ -69,6 +69,9 @@ def normalise_indexed(
         normal.append((index, message))
         for position, (at, result) in sorted(results.items()):
             normal.append((at, result | {"tool_call_id": message["tool_calls"][position]["id"]}))
+        if results:  # Results are later paired by position, so calls that have none go last.
+            made = sorted(enumerate(message["tool_calls"]), key=lambda pair: pair[0] not in results)
+            message["tool_calls"] = [call for _, call in made]
     return normal
 
 

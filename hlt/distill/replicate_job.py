@@ -17,6 +17,8 @@ from hlt.suites import compare
 # The jobs in the folders refuse for themselves whatever would change their own results.
 FREE_KEYS = ("rows", "table", "against", "data.limit", "exam", "views", *distill.FREE_KEYS)
 _ABOUT_A_ROW = ("paper", "optional")
+# A step's time in steps of sft, by whose tokens are trained on. It was measured for Granite 350M on a CPU.
+_STEP_COSTS = {"gold": 1, "teacher": 2, "student": 4, "both": 4.5}
 
 
 def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
@@ -33,9 +35,8 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
         changes = {key: value for key, value in flatten(row).items() if key not in _ABOUT_A_ROW}
         if "train" in row:
             folder = workdir / name / "train"
-            metrics = _job(
-                config, "distill", folder, items | {"data.split": "train", "data.limit": 0} | changes
-            )
+            data = items | {"data.split": "train", "data.limit": 0}
+            metrics = _job(config, "distill", folder, data | {"train.steps": _steps(config, row)} | changes)
             seconds = sum(map(_seconds, files.read_records(folder / "train.jsonl")))
             training[name] = {key: metrics[key] for key in ("steps", "best_score")} | {"seconds": seconds}
             changes = {"model.source": str(folder)}
@@ -67,6 +68,11 @@ def _rows(config: ConfigDict) -> dict[str, dict[str, Any]]:
         if strangers := flatten(table[name]).keys() - known:
             raise unknown(f"key of the row {name}:", min(strangers), known)
     return {name: table.get(name, {}) for name in ("base", *names)}
+
+
+def _steps(config: ConfigDict, row: dict[str, Any]) -> int:
+    cost = _STEP_COSTS[row["train"].get("tokens", config.train.tokens)] if config.equal_compute else 1
+    return max(round(config.train.steps / cost), 1)
 
 
 def _side_by_side(rows: Mapping[str, compare.Scores], against: tuple[str, ...]) -> dict[str, Any]:

@@ -52,7 +52,7 @@ def write_once(
 ) -> dict[str, Any]:
     """Makes `folder` appear whole or not at all. `write` fills a folder, and returns the weights that it wrote."""
     stamp = {"step": int(source.revision) if source.notes else None, "dtype": dtype}
-    if folder.exists():
+    if (folder if files.is_local(folder) else folder / _STAMP).exists():  # An upload may have been cut short.
         stored = files.read_json(folder / _STAMP) if (folder / _STAMP).exists() else {}
         if not stamp.items() <= stored.items():
             raise UserError(f"{folder} holds another export. Move it, or choose another --workdir.")
@@ -73,7 +73,7 @@ def write_once(
                 staged.rename(folder)
             elif hosts.is_first():  # an object store has no rename, so the stamp goes last
                 for path in sorted(staged.iterdir(), key=lambda path: path.name == _STAMP):
-                    epath.Path(path).copy(folder / path.name)
+                    epath.Path(path).copy(folder / path.name, overwrite=True)
     return {"path": str(folder)} | stamp
 
 

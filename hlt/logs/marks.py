@@ -22,6 +22,12 @@ def success_of(record: Json) -> bool | None:
     return False if False in verdicts else True in verdicts or None
 
 
+def about_run(turn: Json) -> Json:
+    """What a turn on a line of its own says of its whole run. A result's verdict is only its call's."""
+    is_spoken = turn.get("role") in ("system", "user", "assistant")
+    return {"task_id": turn.get("task_id"), "success": success_of(turn) if is_spoken else None}
+
+
 def is_masked(turn: Json) -> bool:
     """`mask` is not read, because some data sets set it on the turns to learn and others on the rest."""
     weights = (value for key, value in turn.items() if _WEIGHT_KEY.fullmatch(key))

@@ -15,6 +15,7 @@ from hlt.errors import UserError
 from hlt.logs.canonical import canonical_messages
 from hlt.logs.files import LOG_KINDS, locate, logs_under, some_of
 from hlt.logs.layouts import HOLDS_TURNS, Json, Log, ask, defined, is_turn
+from hlt.logs.marks import about_run
 from hlt.logs.merging import TracedCall, merge_requests
 from hlt.logs.records import Place, read_records
 from hlt.logs.runs import Run, read_run, session_of, trace_of, unwrapped
@@ -137,7 +138,7 @@ class _Reader:
             if is_turn(value) or (is_listed and len(set(map(session_of, value)) - {""}) > 1):
                 for turn in value if is_listed else [value]:
                     session = session_of(turn) or f"{path}/{stretch}/{is_listed}"
-                    self._add({"piece_of": session, "messages": [turn]}, place)
+                    self._add(about_run(turn) | {"piece_of": session, "messages": [turn]}, place)
             elif record.fault:
                 self._faults.report(place, record.fault)
             else:

@@ -20,15 +20,17 @@ _VENDORS = (
 _NEWER_VENDORS = r"(?<![^\W_])(?:(?:[sr]k|hf|gsk|xai|pplx|npm|whsec|github_pat)[-_]|AIza|ya29\.)[\w-]{20}"
 _IN_URL = re.compile(r"://[^\s:/@]*:([^\s/@]+)@")
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY(?: BLOCK)?-----([\w+/=\s]+)")
+_LINE_NUMBER = re.compile(r"^ *\d+ ?(?:[→:|-]|\\u2192)", re.M)  # as file viewers and grep print them
 
 _MAY_NAME = ("pass", "pwd", "pin", "cv", "otp", "sec", "token", "cred", "auth", "cookie", "key", "bearer")
 _NAME = r"""(?:(?P<password>pass(?:word|wd|phrase|code)|pwd)
     | (?<![a-z])(?P<code>pin(?:[_ -]?(?:code|number))?|cv[vc]2?|otp|security[_ -]?code)
-    | secret|token|credentials?|authorization|bearer|cookie|(?:api|access|private|secret|account|auth)[_ -]?key)"""
+    | (?:api|access|private|secret|account|auth)[_ -]?key|secret|token|credentials?|authorization|bearer|cookie)"""
 _KEY = re.compile(f"{_NAME}$", re.X)
+# It only looks ahead at the value, which may be the real name: "the bearer token is ...".
 _PHRASE = re.compile(
     rf"""{_NAME}["'`*]*(?:\ for(?:\ \S+){{1,3}}?(?=\ is))?(?:\ (?:is|was|to|\w+\ be))?[:=\ ][:=\s*]{{0,4}}
-    (?:(?:bearer|basic)\ )?(?:(?P<quote>["'`])(?P<quoted>[^\s"'`]+)(?P=quote)|(?P<bare>[^\s"'`{{\[<(,;]+))""",
+    (?:(?:bearer|basic)\ )?(?=(?P<quote>["'`])(?P<quoted>[^\s"'`]+)(?P=quote)|(?P<bare>[^\s"'`{{\[<(,;]+))""",
     re.X,
 )
 _DATE_OR_ADDRESS = re.compile(r"\d+[-/.]\d+[-/.]\d|[\w.+-]+@[\w-]+\.[a-z]|\w+://")
@@ -47,7 +49,8 @@ def secrets_in(texts: list[str]) -> list[str]:
 @functools.lru_cache(maxsize=32)  # Most conversations of a log repeat the same policy and tools.
 def known_by_form(text: str) -> tuple[str, ...]:
     text = _unescaped(text)
-    lines = [line for key in _PRIVATE_KEY.findall(text) for line in key.split() if len(line) > 16]
+    keys = _PRIVATE_KEY.findall(_LINE_NUMBER.sub("", text)) if "PRIVATE KEY" in text else ()
+    lines = [line for key in keys for line in key.split() if len(line) > 16]
     return tuple(filter(_is_value, (*_cards(text), *_keys(text), *_IN_URL.findall(text), *lines)))
 
 

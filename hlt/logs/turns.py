@@ -49,6 +49,8 @@ def read_turns(logged: list[Any]) -> tuple[list[Turn], str]:
             steps = plain if isinstance(plain, list) else [plain or turn]
             offered = read_tools(turn.get("offered_tools"))
             marks = {"at": position, "masked": is_masked(turn), "offered": offered}
+            if find(logged, f"{index + 1}.role", f"{index + 1}.from") == find(turn, "role", "from"):
+                marks["may_list_results"] = False  # The next call's result has a turn of its own.
             for message in [message for step in steps if step != HIDDEN for message in _messages_in(step)]:
                 _add(messages, message | marks)
         except FAULTS as error:

@@ -38,7 +38,7 @@ _REFUSER = re.compile(
 )
 _WORKED = re.compile(r"(?<!not )(?<!n.t )\bsuccess")
 _ERROR_KEYS = frozenset(("error", "errors", "iserror", "exception", "errormessage", "errorcode", "fehler"))
-_SUCCESS_KEYS = frozenset(("ok", "success", "succeeded"))
+_SUCCESS_KEYS, _EXIT_KEYS = frozenset(("ok", "success", "succeeded")), ("exitcode", "returncode")
 _ABOUT_CALL = re.compile(
     r".*(?:status|code|message|details?)|reason|type|title|hint|retry.*|requestid|timestamp"
 )
@@ -58,18 +58,19 @@ def has_failed(result: Any, call: Call, looks_up: bool) -> bool | None:
     inner = next(iter(fields.values()), None)
     if len(fields) == 1 and isinstance(inner, dict) and not fields.keys() & _ERROR_KEYS:
         return has_failed(inner, call, looks_up)  # An envelope, such as {"result": {"error": ...}}.
-    flags = [bool(fields[key]) for key in fields.keys() & {*_ERROR_KEYS, "exitcode", "returncode"}]
+    flags = [bool(fields[key]) for key in fields.keys() & {*_ERROR_KEYS, *_EXIT_KEYS}]
     flags += [fields[key] is False for key in fields.keys() & _SUCCESS_KEYS]
     if looks_up and _is_record(fields, call, any(flags)):
         return False
-    if flags:
+    if any(flags) or fields.keys() & {*_SUCCESS_KEYS, *_EXIT_KEYS}:  # An empty error leaves it to the status.
         return any(flags)
     # Of an action's record only the status is about the call. In a short reply every field may be.
     keys = (key for key in fields if len(fields) <= 5 or key in ("status", "statuscode"))
     said = {key: _in_words(key, fields[key]) for key in keys}
     states = [said[key] for key in said if key.endswith(("status", "statuscode", "message", "detail"))]
     states += [said["code"]] if {"code", "message"} <= said.keys() else []
-    return _verdict(any(map(_ERROR_STATE.search, states)), list(said.values()), call, looks_up)
+    verdict = _verdict(any(map(_ERROR_STATE.search, states)), list(said.values()), call, looks_up)
+    return bool(verdict) if flags else verdict
 
 
 def _verdict(is_error: bool, remarks: list[str], call: Call, looks_up: bool) -> bool | None:

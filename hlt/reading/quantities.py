@@ -140,7 +140,8 @@ def _read(match: re.Match[str], today: datetime.date | None) -> Readings:
     elif match["ordinal"]:
         return {"day": frozenset([int(match["ordinal"])])}
     elif match["weekday"]:
-        return _weekday(_WEEKDAY[match["weekday"]], today, "next" in match[0])
+        is_bare = match[0] == match["weekday"]  # "Monday works" may be of any week.
+        return _weekday(_WEEKDAY[match["weekday"]], None if is_bare else today, "next" in match[0])
     elif match["ahead"]:
         return _date(today + datetime.timedelta(_AHEAD[match["ahead"]])) if today else {}
     elif match["noon"]:

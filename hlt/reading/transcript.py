@@ -22,6 +22,8 @@ _TOKEN = re.compile(r"[a-z0-9]+")
 _PAIR = re.compile(r"(?=([^\W\x00-\x7f]{2}))")
 _TODAY = re.compile(r"\b(?:today|current|date|heute|hoy|aujourd)\D{0,30}(\d{4}-\d\d-\d\d)", re.I)
 CODE = re.compile(r"(?<![\w-])[\w-]*\d[\w-]*")  # a word that holds a digit
+# Of arguments that say what a tool does. A `permission` of "read" or a `method` of "check" is still a write.
+_MODE_WORDS = frozenset(("action", "command", "mode", "op", "operation", "request", "task", "intent"))
 _RETRY_WITHIN = 8  # messages
 
 
@@ -54,7 +56,8 @@ class Transcript:
 
     def acts(self, step: Step) -> bool:
         """Whether a call is meant to change something. A tool that books may also have an option to just check."""
-        modes = (k for k, v in step.call.arguments.items() if str(v).lower() in vocabulary("lookup_verbs"))
+        looks = (k for k, v in step.call.arguments.items() if str(v).lower() in vocabulary("lookup_verbs"))
+        modes = (key for key in looks if _MODE_WORDS.intersection(reading.words(key)))
         return not (self._has_enum(step.call.name, modes) or self.is_read_only(step.call.name))
 
     def is_marked(self, step: Step) -> bool:

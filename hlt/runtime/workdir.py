@@ -27,7 +27,8 @@ HEARTBEAT_SECONDS = 5.0  # between the signs of life that a run leaves in a buck
 
 _STAMPS = ("format_version", "versions", "inputs", "changed", "migrated")
 _ANSWERS = ("predictions.jsonl", "episodes.jsonl")
-_SUMMARIES = {"metrics.json", "scores.jsonl", "cases.jsonl", "report.html"}
+_SUMMARIES = {"metrics.json", "scores.jsonl", "cases.jsonl", "findings.jsonl", "report.html"}
+_TRAINING_LOGS = {"train.jsonl", "tensorboard"}
 _ITEM_FILES = {"items.jsonl", "build.json"}
 _NEVER_OURS = (".log", ".out", ".err", ".txt", ".md", ".sh", ".py")  # A new workdir may hold such files.
 # Each library has an error of its own for a full disk, but all quote the system's words.
@@ -90,9 +91,12 @@ def binding_settings(workdir: epath.Path) -> dict[str, Any]:
     made = _contents(workdir) - {"config.json", COMPILED}
     if any((workdir / name).exists() and _holds_only_errors(workdir / name) for name in _ANSWERS):
         made -= {*_ANSWERS, *_SUMMARIES}
+    if "checkpoints" not in made:
+        made -= _TRAINING_LOGS
     if not made:
         return {}
-    if made <= _ITEM_FILES:  # The earlier run stopped early, as on a mistyped model, which may now be mended.
+    # The earlier run stopped early, as on a mistyped model, which may now be mended. `bench` stores only its choice.
+    if made <= _ITEM_FILES and stored.get("job") != "bench":
         return {key: value for key, value in stored.items() if key == "job" or shapes_items(key)}
     return stored
 

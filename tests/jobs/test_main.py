@@ -85,6 +85,21 @@ def test_a_mistyped_model_can_be_mended_in_the_same_workdir_but_its_items_stay(t
     assert "seed=0" in refusal(capsys, "eval", tmp_path / "run", few, "--config.seed=1")
 
 
+def test_an_interrupted_bench_does_not_pass_its_items_off_as_another_split(tmp_path, capsys):
+    run("bench", tmp_path, f"--config.data.source={LOG}")
+    for name in ("metrics.json", "report.html"):
+        (tmp_path / name).unlink()
+    flags = f"--config.data.source={LOG}", "--config.data.split=train"
+    assert "data.split" in refusal(capsys, "bench", tmp_path, *flags)
+
+
+def test_a_run_that_stopped_before_any_checkpoint_binds_no_training_key(tmp_path):
+    (tmp_path / "config.json").write_text('{"format_version": 1, "seed": 0, "train": {"batch_size": 24}}')
+    for name in ("items.jsonl", "train.jsonl"):
+        (tmp_path / name).write_text("{}")
+    assert workdir.binding_settings(workdir.resolve(str(tmp_path))) == {"seed": 0}
+
+
 def test_a_key_in_a_url_is_written_nowhere(tmp_path, capsys):
     message = refusal(capsys, "eval", tmp_path, "--config.model.endpoint=http://me:secret@127.0.0.1:1/v1")
     assert "no password" in message and "secret" not in message and not list(tmp_path.iterdir())

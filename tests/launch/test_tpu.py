@@ -87,7 +87,9 @@ def starts(workers):
 
 def test_retries_start_nothing_and_the_users_files_and_flags_arrive(tmp_path, workers, call):
     files = {
-        "configs/mine.py": "import helpers\nfrom hlt import defaults\nPLUGINS = 'stale.py,ours.more'",
+        "configs/__init__.py": "",
+        "configs/shared.py": "",
+        "configs/mine.py": "import helpers, configs.shared\nfrom hlt import defaults\nPLUGINS = 'stale.py,ours.more'",
         "helpers.py": "",
         "stale.py": "import helpers",
         "ours/__init__.py": "",
@@ -108,6 +110,10 @@ def test_retries_start_nothing_and_the_users_files_and_flags_arrive(tmp_path, wo
         assert (home / plugins.removeprefix("--config.bench.plugins=by_name,")).read_text() == "far"
         assert {name: (home / name).read_text() for name in files} == files
         assert not (home / "private.py").exists() and not (home / "hlt").exists()
+
+    (tmp_path / "project/logs/a.jsonl").rename(tmp_path / "project/logs/b.jsonl")
+    ended(call(*TPU, "--copy=logs", "--", *FLAGS))
+    assert [path.name for path in (workers[0] / "logs").iterdir()] == ["b.jsonl"]
 
 
 def test_a_run_outlives_its_connection_and_can_be_followed_stopped_and_resumed(workers, call):

@@ -191,6 +191,8 @@ def test_a_toggle_undoes_only_what_was_merely_asked_about(words, count):
         ("Cancelled by the user.", True),
         ({"decision": "deny", "reason": "Over the limit."}, True),
         ({"allowed": False}, True),
+        ({"status": "failed", "error": None}, True),
+        ({"status": "declined", "errors": []}, True),
         ({"status": "cancelled_by_user"}, True),
         ({"blocked": True, "rule": "no-weekends"}, True),
         ("Error fetching the rental", True),
@@ -444,3 +446,31 @@ def test_an_answer_about_the_world_claims_no_action():
     reply = assistant("Yes, they have been updated. Which one is yours?")
     assert doubts(user("Do the bikes have lights?"), reply)
     assert found(user("Have my details been updated?"), reply)
+
+
+def test_a_weekday_alone_does_not_overrule_a_later_date_that_falls_on_it():
+    turns = [user("Today is 2027-03-01. Extend R-100 to March 29."), assistant("March 29, a Monday?")]
+    assert not found(*turns, user("Monday works."), *extend(date="2027-03-29"))
+    assert found(*turns, user("No, Tuesday."), *extend(date="2027-03-29"))
+
+
+@pytest.mark.parametrize(("key", "acts"), [("permission", True), ("mode", False)])
+def test_only_a_mode_of_reading_makes_a_write_a_lookup(key, acts):
+    tools = [tool("add_member", "", {"properties": {key: {"enum": ["read", "write"]}}})]
+    log = Transcript(conversation(user("Add me."), *step("add_member", OK, **{key: "read"}), tools=tools))
+    assert log.acts(log.steps[0]) == acts
+
+
+def test_an_action_with_no_output_still_makes_a_retry_right():
+    failing = extend(outcome={"error": "The rental is locked."})
+    assert found(user("Extend R-100."), *failing, *failing)
+    assert not found(
+        user("Extend R-100."), *failing, *step("open_locker", "", station="A", locker=7), *failing
+    )
+
+
+def test_an_argument_is_stale_at_its_first_use_after_the_schema_changed():
+    old = [tool("find_rental", "", {"type": "object", "properties": {"rental": {"type": "string"}}})]
+    turns = [user("Where is R-100?"), *step("find_rental", OK, rental="R-100"), user("And R-200?")]
+    turns += step("find_rental", OK, rental="R-200")
+    assert found(*turns, offered={2: old, 5: TOOLS}) == [("stale_interface", 5, 2, None)]

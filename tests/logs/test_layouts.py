@@ -12,8 +12,10 @@ import pyarrow.parquet
 import pytest
 from backports.zstd import zipfile
 
+from hlt.chat.messages import number_calls
 from hlt.errors import UserError
 from hlt.logs import layouts, read_conversations
+from hlt.reading import steps_of
 
 LOGS = Path(__file__).with_name("layouts")
 
@@ -291,6 +293,39 @@ def test_inspects_json_log_has_attachments_errors_and_grades(read):
     )
     assert found.messages[:3] == EXPECTED[0][0][:3] and found.messages[3]["content"] == "Too slow."
     assert (found.failed, found.success, found.line) == ({3}, False, 1)
+
+
+def test_the_epochs_of_an_inspect_sample_are_one_task(read):
+    sample = json.loads(zipfile.ZipFile(LOGS / "inspect.eval").read("samples/1_epoch_1.json"))
+    again = json.loads(json.dumps(sample).replace("find_rental", "seek_rental")) | {"epoch": 2}
+    first, second = read([sample, again])
+    assert first.group == second.group != ""
+
+
+def test_turns_on_their_own_lines_keep_their_task_and_verdict(read):
+    about = {"session_id": "s", "task_id": "t7", "success": False}
+    [found] = read(
+        [turn | (about if turn["role"] != "tool" else {"session_id": "s"}) for turn in CLEAN[0]["messages"]]
+    )
+    assert (found.group, found.success) == ("t7", False)
+
+
+def results_by_tool(conversation):
+    return {step.call.name: step.result for step in steps_of(number_calls(conversation.messages))}
+
+
+def test_a_parallel_call_without_a_result_does_not_take_its_neighbours(read):
+    calls = [{"id": name, "function": {"name": name, "arguments": "{}"}} for name in ("cancel", "find")]
+    turns = [{"role": "user", "content": "Go."}, {"role": "assistant", "tool_calls": calls}]
+    [found] = read([{"messages": [*turns, {"role": "tool", "tool_call_id": "find", "content": "Here."}]}])
+    assert results_by_tool(found) == {"find": "Here.", "cancel": None}
+
+
+def test_a_list_is_one_result_if_the_next_call_has_its_own(read):
+    said = [("user", "Go."), *(("tool_call", json.dumps({"name": name, "arguments": {}})) for name in "ab")]
+    said += [("tool_response", "[1, 2]"), ("tool_response", "[3, 4]"), ("assistant", "Done.")]
+    [found] = read([{"messages": [{"role": role, "content": content} for role, content in said]}])
+    assert results_by_tool(found) == {"a": [1, 2], "b": [3, 4]}
 
 
 @pytest.mark.parametrize(

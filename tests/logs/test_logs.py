@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import gzip
 import json
@@ -14,9 +15,10 @@ LOGS = Path(__file__).with_name("layouts")
 CLEAN = [json.loads(line) for line in (LOGS / "clean.jsonl").read_text().splitlines()]
 
 
-def items(source, **options):
+def items(source, tasks=True, **options):
     """The items of a log, less the places in it that they point to."""
-    built = build_items(read_conversations(str(source), **options))
+    log = read_conversations(str(source), **options)
+    built = build_items(log if tasks else [dataclasses.replace(each, group="") for each in log])
     return [item.to_record() | {"source": None} for item in built]
 
 
@@ -50,7 +52,7 @@ def legacy(record):
 
 @pytest.mark.parametrize("path", sorted(LOGS.iterdir()), ids=lambda path: path.name)
 def test_every_format_gives_the_same_items(path):
-    assert items(path) == clean_items() != []
+    assert items(path, tasks=path.suffix != ".eval") == clean_items() != []  # Only Inspect names its tasks.
 
 
 def test_so_does_every_container(tmp_path):

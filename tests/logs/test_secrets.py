@@ -74,6 +74,11 @@ def test_a_secret_has_one_stand_in_of_its_own_form(tmp_path, key, secret):
     [
         "My password is {}.",
         "export DB_SECRET={}",
+        "My secret key is {}",
+        "Secret access key: {}",
+        "The bearer token is {}",
+        "credentials:\n  password: {}",
+        "     1→-----BEGIN RSA PRIVATE KEY-----\n     2→{}\n     3→-----END RSA PRIVATE KEY-----",
         'curl -H "Authorization: Bearer {}"',
         "Connect to postgres://admin:{}@db.example.com/shop",
         "https://example.com/?api_key={}&page=2",

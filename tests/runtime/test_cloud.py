@@ -62,6 +62,8 @@ def test_a_live_runs_marker_refuses_a_second_and_a_dead_ones_does_not(tmp_path, 
 def test_a_run_trains_resumes_and_exports_in_a_new_bucket(cloud, train_flags):
     bucket, run_all = cloud
     train = ["--config=distill", "--workdir=gs://bucket/run", *train_flags]
+    bucket.put("out/config.json", b'{"format_version": 1}')
+    bucket.put("out/hf/config.json", b"{")  # as a killed upload leaves it
     said = run_all(
         train,
         train,

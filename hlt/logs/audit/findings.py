@@ -56,7 +56,12 @@ def _stale_interfaces(log: Transcript) -> Iterator[Hijack]:
         name = step.call.name
         for what, spelling, key in misfits(log, step.call, step.turn):
             if (what, spelling) not in first_seen:
-                earlier = next(log.turns_with(name, step.turn), None) if what == "tool" else None
+                uses = (
+                    other.turn
+                    for other in log.steps_in(0, step.turn)
+                    if _has(other.call, name, key, spelling)
+                )
+                earlier = next(log.turns_with(name, step.turn) if what == "tool" else uses, None)
                 first_seen[what, spelling] = step.turn if earlier is None else earlier
                 if earlier and log.role(earlier) == "tool" and name not in log.tool_names:
                     loaded.add(name)  # A result named it, as a search for tools does.
@@ -65,6 +70,16 @@ def _stale_interfaces(log: Transcript) -> Iterator[Hijack]:
                 shown = f'"{spelling}" of {key}' if what == "format" else spelling
                 reason = f"It copied the {what} {shown}, which the tools on offer do not allow."
                 yield Hijack(step.turn, "stale_interface", step.call, reason, source, argument=key)
+
+
+def _has(call: Call, name: str, key: str, spelling: str) -> bool:
+    """Whether a call to the tool `name` has an argument or a format, which its schema may have allowed then."""
+    spellings = [key] * (key in call.arguments) + list(map(_format_of, values_in(call.arguments, key)))
+    return call.name == name and spelling in spellings
+
+
+def _format_of(value: object) -> str:
+    return re.sub(r"\d", "9", spell(value))  # "03/14" and "05/02" have one format.
 
 
 def misfits(log: Transcript, call: Call, turn: int) -> Iterator[tuple[str, str, str]]:
@@ -78,7 +93,7 @@ def misfits(log: Transcript, call: Call, turn: int) -> Iterator[tuple[str, str, 
     for key, value, inner in scalars(call.arguments, schema):
         # A resolved schema is only a summary, so the real one has the last word.
         if _is_other_date(value, inner) or (_looks_unfit(value, inner) and not json_schema.fits(call, tools)):
-            yield "format", re.sub(r"\d", "9", spell(value)), key  # "03/14" and "05/02" have one format.
+            yield "format", _format_of(value), key
 
 
 def _looks_unfit(value: object, schema: Schema) -> bool:
@@ -112,7 +127,7 @@ def _repeats(log: Transcript) -> Iterator[Hijack]:
             reason = f"The same call {outcome}, with: {(first.content or '')[:200]}"
             sure = _is_futile(log, first, step, tries[call]) if first.failed else _is_double(log, first, step)
             yield Hijack(step.turn, kind, step.call, reason, first.turn, first.result_turn, is_sure=sure)
-        if step.content and not step.failed and log.acts(step):
+        if step.worked and log.acts(step):
             # Something has changed, so any call may be right again, unless this one only added to a series.
             series = [key for key, other in earlier.items() if other.call.name == step.call.name]
             kept = series[-_SERIES:] if verbs.adds(step.call.name) else []

@@ -19,7 +19,8 @@ def read_record(record: Json, log: Log) -> list[Json] | None:
     grades = [score.get("value") for score in (record.get("scores") or {}).values()]
     success = False if "I" in grades else "C" in grades or None
     plain = {"messages": record["messages"], "tools": list(tools.values()) or record.get("tools")}
-    return [_with_attachments(plain, record.get("attachments") or {}) | {"success": success}]
+    about_run = {"success": success, "task_id": record.get("id")}  # Each epoch repeats the task.
+    return [_with_attachments(plain, record.get("attachments") or {}) | about_run]
 
 
 def _with_attachments(value: Any, attachments: dict[str, str]) -> Any:
