@@ -75,6 +75,7 @@ def test_a_secret_has_one_stand_in_of_its_own_form(tmp_path, key, secret):
         "My password is {}.",
         "export DB_SECRET={}",
         "My secret key is {}",
+        "The password is “{}”",
         "Secret access key: {}",
         "The bearer token is {}",
         "credentials:\n  password: {}",
