@@ -15,7 +15,7 @@ Kind = Literal["call", "text", "malformed", "truncated", "empty"]
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 
 # A tag that only a call has. Beside no call that could be read, it marks a broken one or an unknown syntax.
-_CALL_TAG = re.compile(
+CALL_TAG = re.compile(
     r"<[/|\uff5c]{0,2}(?:\w+:|start_)?(?:(?:tool|function)[_\u2581]?(?:calls?|use)|python_tag|action_start)[^<>\s]{0,20}>"
     r"|<(?:function|parameter)=|</invoke>",
     re.IGNORECASE,
@@ -56,7 +56,7 @@ def parse_action(text: str, truncated: bool = False, tools: Sequence[Tool] = ())
 
 def _split_reasoning(text: str, truncated: bool) -> tuple[str, str]:
     reasoning, closed, body = text.removeprefix(THINK_OPEN).partition(THINK_CLOSE)
-    if text.startswith(THINK_OPEN) and not (closed or truncated) and (call := _CALL_TAG.search(reasoning)):
+    if text.startswith(THINK_OPEN) and not (closed or truncated) and (call := CALL_TAG.search(reasoning)):
         # SmolLM3 often goes on to a call without closing the block.
         return reasoning[: call.start()].strip(), reasoning[call.start() :]
     # Some templates open the block in the prompt. A closing tag in the middle of a call is only a string.
@@ -77,5 +77,5 @@ def _split_calls(body: str, schemas: Schemas) -> tuple[list[Call], str] | None:
         return None
     reply += body[at:]
     if calls:
-        return calls, _EMPTY_FENCE.sub("", _CALL_TAG.sub("", reply)).strip()
-    return None if _CALL_TAG.search(reply) or _LABELLED_CALL.search(reply) else ([], reply.strip())
+        return calls, _EMPTY_FENCE.sub("", CALL_TAG.sub("", reply)).strip()
+    return None if CALL_TAG.search(reply) or _LABELLED_CALL.search(reply) else ([], reply.strip())

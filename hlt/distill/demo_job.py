@@ -10,11 +10,12 @@ from hlt import common
 from hlt.bench import exam, pollution
 from hlt.bench.job import load_items
 from hlt.bench.select import select_to_score
+from hlt.bench.stored import ITEMS
 from hlt.distill import job as distill
 from hlt.errors import UserError
 from hlt.export.job import export
 from hlt.model.sources import find_source
-from hlt.runtime import caches, hosts
+from hlt.runtime import caches, files, hosts
 from hlt.suites import compare, loop
 
 FREE_KEYS = distill.FREE_KEYS
@@ -41,7 +42,12 @@ def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
         settings.model.source = source
         path.parent.mkdir(exist_ok=True)
         policy = loop.LazyPolicy(lambda: common.open_policy(settings))
-        return pollution.evaluate(policy, scored, path=path, seed=config.seed, description=f"Scoring {stage}")
+        found = pollution.evaluate(
+            policy, scored, path=path, seed=config.seed, description=f"Scoring {stage}"
+        )
+        # For the report, since the exam is not among the workdir's own items.
+        files.write_records(path.parent / ITEMS, (item.to_record() for item in scored))
+        return found
 
     before = evaluate("before", config.model.source)
     caches.return_freed_memory()  # Each stage loads the model anew.

@@ -18,7 +18,7 @@ from hlt.chat.render import Renderer
 from hlt.distill import pipeline
 from hlt.distill.settings import Recipe
 from hlt.distill.targets import Example
-from hlt.distill.views import View, stored
+from hlt.distill.views import HINTED_ODDS, View, hinted, stored
 from hlt.model.tree import Tokens, shared_length
 from hlt.runtime import hosts
 from hlt.suites.loop import digest
@@ -80,11 +80,13 @@ class Examples:
     def of_step(self, step: int) -> list[Example]:
         """The batch of a step, counted from 1."""
         batch = self._batches[step - 1]
+        is_told = self.teacher.view is hinted and self.student.renderer.call_token is not None
         rendered = hosts.gather([self._render(item, step) for item in hosts.my_share(batch)])
         return [
             Example(
                 **{name: np.array(ids, np.int32) for name, ids in parts.items()},
                 seeds=self._seeds(step, place),
+                teacher_odds=is_told * (HINTED_ODDS if item.gold.calls else -HINTED_ODDS),
             )
             for place, (item, parts) in enumerate(zip(batch, rendered, strict=True))
         ]

@@ -22,6 +22,12 @@ def decision(student: jax.Array, call_token: int, calls: jax.Array) -> jax.Array
     return jax.nn.softplus(jnp.where(calls, -odds, odds))
 
 
+def with_call_odds(teacher: jax.Array, call_token: int, odds: jax.Array) -> jax.Array:
+    """The logits with the call token's moved to give it these log-odds, except where `odds` is 0."""
+    own, _ = call_odds(teacher, call_token)
+    return teacher.at[..., call_token].add(jnp.where(odds == 0, 0, odds - own))
+
+
 def forward_kl(student: jax.Array, teacher: jax.Array, top_k: int = 0) -> jax.Array:
     """KL(q || p) = sum_v q(v) log(q(v) / p(v)). The student must cover all that the teacher might say."""
     return kl(teacher, student, top_k)

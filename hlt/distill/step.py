@@ -81,9 +81,7 @@ def one_pass(
 
     with timed("sampling"):
         samples = _sample(student, prompts, teacher, teacher_prompts, batch, recipe, vocabulary)
-    taught = per_prompt(
-        lambda own, example: _teachable(own, example.gold, recipe, vocabulary), samples, batch
-    )
+    taught = per_prompt(lambda own, example: _teachable(own, example, recipe, vocabulary), samples, batch)
     completions = per_prompt(
         lambda own, example: weigh(own, example, recipe, vocabulary.call_token), taught, batch
     )
@@ -147,18 +145,20 @@ def _sample(
 
 
 def _teachable(
-    samples: Sequence[Tokens], gold: Tokens, recipe: Recipe, vocabulary: Vocabulary
+    samples: Sequence[Tokens], example: Example, recipe: Recipe, vocabulary: Vocabulary
 ) -> list[Tokens]:
     """The samples, with the gold in place of a teacher's output that would teach the wrong thing.
 
     A student that quoted the teacher's note would speak of what it cannot see. Words before a call count as a reply.
     """
     *others, last = samples
-    calls_late = last[0] != vocabulary.call_token and vocabulary.call_token in last.tolist()
+    calls = last[0] == vocabulary.call_token
+    calls_late = not calls and vocabulary.call_token in last.tolist()
+    ignores_note = example.teacher_odds < 0 if calls else example.teacher_odds > 0
     is_misleading = recipe.tokens in ("teacher", "both") and (
-        calls_late or quotes_note(vocabulary.decode(last))
+        calls_late or ignores_note or quotes_note(vocabulary.decode(last))
     )
-    return [*others, gold if is_misleading else last]
+    return [*others, example.gold if is_misleading else last]
 
 
 def _passes(examples: Sequence[Example], recipe: Recipe, mesh: Mesh) -> Iterator[Batch]:

@@ -118,12 +118,14 @@ def _loss(
     teacher_hidden, teacher_head = targets.teacher or (None, None)
 
     def loss(hidden: jax.Array, trained: Params, part: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        soft, hard, decision, tokens, teacher_hidden = part
+        soft, hard, decision, teacher_odds, tokens, teacher_hidden = part
         student = logits(head.replace(weights=head.weights | trained), hidden)
         each = hard * losses.cross_entropy(student, tokens)
         each += abs(decision) * losses.decision(student, targets.call_token, decision > 0)
         if teacher_head is not None:
-            teacher = logits(teacher_head, teacher_hidden)
+            teacher = losses.with_call_odds(
+                logits(teacher_head, teacher_hidden), targets.call_token, teacher_odds
+            )
             each += soft * losses.DIVERGENCES[targets.loss](student, teacher, targets.top_k)
         weight = soft + hard + abs(decision)
         totals = jnp.stack([each.sum(), (weight * losses.entropy(student)).sum(), weight.sum()])
@@ -134,7 +136,8 @@ def _loss(
         return _add(d_trained, more), (totals, d_hidden)
 
     zeros = jax.tree.map(lambda weight: jnp.zeros(weight.shape, jnp.float32), trained)
-    per_position = hidden, (targets.soft, targets.hard, targets.decision, targets.tokens, teacher_hidden)
+    weights = targets.soft, targets.hard, targets.decision
+    per_position = hidden, (*weights, targets.teacher_odds, targets.tokens, teacher_hidden)
     d_trained, (totals, d_hidden) = jax.lax.scan(add_part, zeros, jax.tree.map(split_positions, per_position))
     d_trained = jax.tree.map(lambda d, weight: d.astype(weight.dtype), d_trained, trained)
     return constrain(head.compute.mesh, totals.sum(0)), join_positions(d_hidden, hidden.shape[1]), d_trained

@@ -20,6 +20,7 @@ class Example(NamedTuple):
     teacher: Tokens
     gold: Tokens
     seeds: np.ndarray  # [rollouts] uint32
+    teacher_odds: float = 0.0  # the log-odds of a call, for a teacher that is told; 0 leaves it its own
 
 
 class Weighted(NamedTuple):
@@ -29,6 +30,7 @@ class Weighted(NamedTuple):
     soft: np.ndarray  # of the KL to the teacher's distribution
     hard: np.ndarray  # of the cross-entropy on the token itself
     decision: float = 0.0  # of the cross-entropy on whether to call; it is negative for a reply
+    teacher_odds: float = 0.0  # as in `Example`
 
 
 WeightedCompletions = list[list[list[Weighted]]]  # per row and prompt
@@ -47,6 +49,7 @@ class Targets(struct.PyTreeNode):
     soft: jax.Array
     hard: jax.Array
     decision: jax.Array
+    teacher_odds: jax.Array
     tokens: jax.Array
     teacher: Distributions | None
     loss: str = struct.field(pytree_node=False)
@@ -73,7 +76,8 @@ def weigh(
         return Weighted(tokens, np.zeros(len(tokens)), scale * weights(tokens), scale * decision)
 
     def soft(tokens: Tokens, first: float = 1.0) -> Weighted:
-        return Weighted(tokens, np.array([first, *weights(tokens)[1:]]), np.zeros(len(tokens)))
+        own = np.array([first, *weights(tokens)[1:]])
+        return Weighted(tokens, own, np.zeros(len(tokens)), teacher_odds=example.teacher_odds)
 
     if not recipe.soft_targets:
         return [hard(tokens) for tokens in samples]
@@ -112,13 +116,14 @@ def place_targets(
     """The completions as a chunk that follows the prompts. Where they share a prefix, their weights add up."""
     continuation = lay_out_weighted(compute, prompts, completions)
     shape = continuation.chunk.tokens.shape
-    (soft, hard, decision), tokens = np.zeros((3, *shape), np.float32), np.zeros(shape, np.int32)
+    (soft, hard, decision, odds), tokens = np.zeros((4, *shape), np.float32), np.zeros(shape, np.int32)
     for row, groups in enumerate(zip(continuation.places, completions, strict=True)):
         for group in zip(*groups, strict=True):
             for places, completion in zip(*group, strict=True):
                 soft[row, places] += completion.soft
                 hard[row, places] += completion.hard
                 decision[row, places[0]] += completion.decision
+                odds[row, places[0]] = completion.teacher_odds
                 tokens[row, places] = completion.tokens  # only a prompt's last completion has hard weights
-    targets = Targets(soft, hard, decision, tokens, teacher, recipe.loss, recipe.top_k, call_token or 0)
+    targets = Targets(soft, hard, decision, odds, tokens, teacher, recipe.loss, recipe.top_k, call_token or 0)
     return continuation.chunk, targets

@@ -4,10 +4,12 @@ The cut is moved by a shift of the call token's logit. The shift goes into the w
 last MLP, so that any server, and an adapter, behave as `hlt` does.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
+from scipy.optimize import minimize_scalar
 from scipy.special import expit
 from sklearn.linear_model import Ridge
 
@@ -65,17 +67,27 @@ def as_weights(model: Model, ratings: Sequence[Rating], call_token: int, shift: 
     detector = Ridge(_PENALTY * (neurons**2).sum(1).mean(), fit_intercept=False).fit(neurons, is_start).coef_
     detector /= (neurons[is_start] @ detector).mean()
 
-    hidden = np.stack([rating.hidden for rating in ratings]).astype(np.float32)
-    slope = np.asarray(_slope(head_only(model), hidden[None], call_token))
-    push = shift * slope / (slope @ slope) / model.architecture.residual_multiplier
-    return Threshold(detector.tolist(), push.tolist())
+    head, hidden = head_only(model), np.stack([rating.hidden for rating in ratings]).astype(np.float32)
+    strengths = neurons[is_start] @ detector
+    odds = functools.partial(_mean_odds, head, hidden, strengths, call_token)
+    before, slope = jax.device_get(odds(np.zeros_like(hidden[0])))
+    push = shift * slope / (slope @ slope)
+    # The slope holds only nearby. Where a model is sure of itself, it overshoots a large shift twofold.
+    length = minimize_scalar(
+        lambda length: (float(odds((length * push).astype(np.float32))[0] - before) - shift) ** 2,
+        bounds=(0, 2),
+        options={"xatol": 0.02},
+    ).x
+    return Threshold(detector.tolist(), (length * push / model.architecture.residual_multiplier).tolist())
 
 
 @jax.jit
-def _slope(head: Model, hidden: jax.Array, call_token: int) -> jax.Array:
-    """[width]: the gradient of the mean log-odds of a call, for a vector added to every state in `hidden`."""
+def _mean_odds(
+    head: Model, hidden: jax.Array, strengths: jax.Array, call_token: int, push: jax.Array
+) -> list[jax.Array]:
+    """The mean log-odds of a call once each of `hidden` [items, width] has got its share of `push`, and its slope."""
 
     def mean_odds(push: jax.Array) -> jax.Array:
-        return call_odds(logits(head, hidden + push), call_token)[0].mean()
+        return call_odds(logits(head, (hidden + strengths[:, None] * push)[None]), call_token)[0].mean()
 
-    return constrain(head.compute.mesh, jax.grad(mean_odds)(np.zeros(hidden.shape[-1], np.float32)))
+    return [constrain(head.compute.mesh, each) for each in jax.value_and_grad(mean_odds)(push)]

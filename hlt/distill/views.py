@@ -7,6 +7,10 @@ from hlt.chat.messages import Message, to_json, user
 
 View = Callable[[Item], list[Message]]
 
+# A small teacher calls on most items whose note says not to, so its log-odds of the right choice are set to these.
+# They are alike for calls and replies, because reverse KL averages them over items that the student cannot tell apart.
+HINTED_ODDS = 4.0
+
 _CALL_NOTE, _REPLY_NOTE = "The request needs", "Reply in words, along these lines"
 _WHY_NO_CALL = {
     "ask": "A needed value is missing, so no tool can be called yet",

@@ -18,7 +18,9 @@ from hlt.logs.secrets import CARD, known_by_form, passes_luhn, secrets_in
 
 _WORD = re.compile(r"\\u\w{4}|\\.|\w+")  # An escape such as \n is no part of the word after it.
 # A value that is no part of a longer word, of an escape or of a decimal fraction.
-_WHOLE = r"(?:(?<![A-Za-z0-9])(?<![^\\]\\)(?<!\d\.)|(?<=\\[nrt])|(?<=\\u\w{{4}}))(?:{})(?![A-Za-z0-9]|(?<=\d)\.\d)"
+_WHOLE = (
+    r"(?:(?<![A-Za-z0-9])(?<![^\\]\\)(?<!\d\.)|(?<=\\[nrt])|(?<=\\u\w{{4}}))(?:{})(?![A-Za-z0-9]|(?<=\d)\.\d)"
+)
 _PREFIX = re.compile(r"(?=.{20})(?:[a-z]{2,6}[-_](?:(?:live|test|proj|ant|pat)[-_])?|A[KS]IA|AIza|eyJ)")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from hlt import console
 from hlt.chat import fallbacks
-from hlt.chat.actions import THINK_CLOSE, THINK_OPEN, Action, parse_action
+from hlt.chat.actions import CALL_TAG, THINK_CLOSE, THINK_OPEN, Action, parse_action
 from hlt.chat.formats import hermes
 from hlt.chat.messages import PORTABLE_ID, Call, Message, assistant, calls_of, number_calls, to_json
 from hlt.chat.syntax import read_call
@@ -135,7 +135,10 @@ class Dialect:
             content, reasoning = THINK_OPEN + reasoning, ""
         # A server may leave a call that it does not know in the content, or repeat there one that it parsed.
         action = parse_action(content, finish == "length", request.tools)
-        if self.relays and action.kind in ("call", "malformed"):
+        is_announced = (
+            functions and action.kind == "malformed" and not CALL_TAG.search(content)
+        )  # "Calling: f()"
+        if is_announced or (self.relays and action.kind in ("call", "malformed")):
             action = Action("text", text=content)
         if (functions or finish == "tool_calls") and action.kind in ("call", "text", "empty"):
             action = _with_calls(action, functions)
@@ -153,6 +156,7 @@ class Dialect:
             output="\n".join(filter(None, output)),
             prompt_tokens=usage.get("prompt_tokens") or 0,
             completion_tokens=usage.get("completion_tokens") or 0,
+            reasoning_tokens=_thoughts(usage),
         )
 
     def _sign(self, calls: list[Json], history: Sequence[Message], quirks: frozenset[str]) -> None:
@@ -176,9 +180,12 @@ def suspected_quirk(refusal: str, request: Request, quirks: frozenset[str]) -> s
 
 def _hides_output(usage: Json, shown: str) -> bool:
     """Servers drop a call of a tool that is not on offer, and keep the words before it. Its tokens still count."""
-    thoughts = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
     pieces = len(_PIECE.findall(shown.encode(errors="replace")))
-    return (usage.get("completion_tokens") or 0) - thoughts > pieces + _CALL_TOKENS
+    return (usage.get("completion_tokens") or 0) - _thoughts(usage) > pieces + _CALL_TOKENS
+
+
+def _thoughts(usage: Json) -> int:
+    return (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
 
 
 def _portable_names(request: Request) -> dict[str, str]:

@@ -7,9 +7,10 @@ import time
 from collections.abc import Iterator, Sequence
 from multiprocessing.pool import ThreadPool
 from typing import Any
+from urllib.parse import urlsplit
 
 from hlt import console
-from hlt.chat.actions import parse_action
+from hlt.chat.actions import Action, parse_action
 from hlt.chat.messages import Call, assistant, number_calls, result, to_json, tool, user
 from hlt.errors import UserError
 from hlt.policy import keys
@@ -27,6 +28,7 @@ _FILLER_WORDS = 40  # in a probe of what reaches the prompt
 _FILLER = "time " * _FILLER_WORDS
 _FIXES = dict.fromkeys((401, 403), "Check the key, and name its variable in model.api_key_env.")
 _FIXES[404] = "Check model.source, and model.endpoint, which usually ends in /v1."
+_LOCAL = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _BRIEF = Sampling(16)  # for a request that is sent only for its count of prompt tokens
 _CUT = (
     "an answer to only a part of the prompt, as it cuts long ones without an error. "
@@ -49,6 +51,8 @@ class EndpointPolicy(Policy):
             default_headers=headers | {"Authorization": f"Bearer {self._key or 'none'}"},
             max_retries=model.retries,
             timeout=model.timeout,
+            # A proxy that the environment names would be sent the text that is meant for this machine.
+            http_client=openai.DefaultHttpxClient(trust_env=urlsplit(model.endpoint).hostname not in _LOCAL),
         )
         self._has_answered = False
         self._dialect = Dialect(model.source, model.thinking, relays)
@@ -91,6 +95,10 @@ class EndpointPolicy(Policy):
             ).text
         except openai.APIStatusError as error:
             status, text = error.status_code, error.response.text
+            if (
+                error.code == "tool_use_failed" and not self._dialect.relays
+            ):  # Groq's, for the model's own fault
+                return Response(Action("malformed", text=self._redact(text)), self._redact(text))
             if status in (400, 422) and (quirk := suspected_quirk(text, request, quirks)):
                 return self._complete(request, sampling, form, (*on_trial, quirk))
             if status == 500 and (output := _unparsed_output(error.body)):

@@ -42,6 +42,7 @@ class Response:
     follows_gold: bool | None = None  # once the gold's first token is given, greedy decoding writes the rest
     # How long a server took over it. For local weights, its share of its batch's time.
     seconds: float | None = dataclasses.field(default=None, compare=False)
+    reasoning_tokens: int = 0  # those of the completion that a server kept hidden
 
 
 class Policy(Protocol):

@@ -14,7 +14,7 @@ class ModelSettings:
     )
     attention: str = setting("auto", "xla, pallas or cudnn; auto follows the platform")
     thinking: bool = setting(False, "let the model reason before it acts")
-    max_prompt_tokens: int = setting(16384, "longer prompts are skipped and counted")
+    max_prompt_tokens: int = setting(16384, "for local weights, longer prompts are skipped and counted")
     batch_size: int = setting(16, "sequences decoded together, per data shard", POSITIVE)
     guard: str = setting("", "a guard file, or the workdir of a `guard` job")
     endpoint: str = setting("", "base URL of an OpenAI-compatible server; `source` is then its model name")

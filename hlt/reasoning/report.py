@@ -5,6 +5,7 @@ from etils import epath
 from hlt.report import parts
 from hlt.report.parts import INTERVALS, Cell, Chart, Metrics, Table, Verdict, at, cell, label, percent, point
 
+_TASKS = 800
 _VERDICTS = {
     "sensitive": "Keep the earlier reasoning: deleting it costs this model more than the margin.",
     "tolerant": "The earlier reasoning can be deleted: that costs this model less than the margin.",
@@ -16,8 +17,9 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict | None:
     sentences = []
     if screen := metrics.get("screen"):
         sentences += [_VERDICTS.get(screen["verdict"], ""), screen["note"]]
-        if screen["tasks_needed"]:
-            sentences.append(f"Raise data.limit to about {screen['tasks_needed']:,}.")
+        if needed := screen["tasks_needed"]:
+            advice = "Raise data.limit." if needed <= _TASKS else f"BFCL has only {_TASKS}."
+            sentences.append(f"About {needed:,} tasks would decide. {advice}")
     if (pollution := metrics.get("pollution")) and pollution["n"]:
         significant = "significant" if parts.direction(pollution, "loss") else "not significant"
         points = parts.figure(pollution, "loss")

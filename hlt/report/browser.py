@@ -70,7 +70,8 @@ def _cases(workdir: epath.Path, number: Callable[[Turn], int]) -> tuple[Iterator
 
 def _items(workdir: epath.Path, number: Callable[[Turn], int]) -> tuple[Iterator[Record], int]:
     predictions = _predictions(workdir)
-    records: Iterable[Record] = files.read_records(workdir / "items.jsonl")
+    folder = workdir / "after" if (workdir / "after/items.jsonl").exists() else workdir  # a demo's
+    records: Iterable[Record] = files.read_records(folder / "items.jsonl")
     if predictions:
         chosen = set(sorted(predictions, key=loop.digest)[:MOST_ITEMS])
         records = (record for record in records if record["id"] in chosen)

@@ -116,9 +116,12 @@ def read_body(data: bytes, thinking: bool) -> Body:
     return body
 
 
-def usage(prompt_tokens: int, completion_tokens: int) -> Json:
-    total = prompt_tokens + completion_tokens
-    return {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens, "total_tokens": total}
+def usage(prompt_tokens: int, completion_tokens: int, reasoning_tokens: int = 0) -> Json:
+    counts = {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens}
+    details = (
+        {"completion_tokens_details": {"reasoning_tokens": reasoning_tokens}} if reasoning_tokens else {}
+    )
+    return {**counts, "total_tokens": prompt_tokens + completion_tokens, **details}
 
 
 def heading(model: str) -> Json:
@@ -144,7 +147,7 @@ def completion(response: Response) -> Json:
     return {
         "object": "chat.completion",
         "choices": [{"index": 0, "message": message, "logprobs": None, "finish_reason": finish}],
-        "usage": usage(response.prompt_tokens, response.completion_tokens),
+        "usage": usage(response.prompt_tokens, response.completion_tokens, response.reasoning_tokens),
     }
 
 

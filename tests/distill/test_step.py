@@ -208,6 +208,25 @@ def test_the_teachers_output_joins_the_samples_unless_it_quotes_its_note(tiny_po
     assert [tokens.tolist() for tokens in logged] == shown != [e.gold.tolist() for e in EXAMPLES]
 
 
+def test_a_teacher_that_is_told_whether_to_call_teaches_that(tiny_model, tiny_policy):
+    base, call = tiny_policy.model, 5  # The first gold opens with it, and the second does not.
+    told = [example._replace(teacher_odds=odds) for example, odds in zip(EXAMPLES, (4, -4), strict=True)]
+    weights, settings = Tuning().initial(base, 0), recipe(loss="reverse_kl", max_new_tokens=1)
+    sums, _ = step(base, weights, Tuning(), settings, told, call)
+    expected, model = 0, reference(tiny_model)
+    for example in told:
+        p, q = (log_probs(model, prompt, [0], base.tokens)[0].exp().detach() for prompt in example[:2])
+        chance = torch.tensor(example.teacher_odds).sigmoid()
+        q *= (1 - chance) / (1 - q[call])
+        q[call] = chance
+        expected += settings.rollouts * (p * (p / q).log()).sum().item()
+    assert float(sums.loss) == pytest.approx(expected, rel=1e-4)
+
+    # The random teacher's own output is no call, so the gold is trained on in its place.
+    seqkd, sft = (step(base, weights, Tuning(), recipe(name), told[:1], call)[0] for name in ("seqkd", "sft"))
+    assert seqkd.loss == sft.loss
+
+
 def test_the_choice_to_call_counts_more_than_a_replys_words(tiny_model, tiny_policy, tmp_path):
     base, settings = tiny_policy.model, recipe("sft", reply_weight=0.25, decision_weight=3.0)
     call, reply = EXAMPLES

@@ -61,16 +61,16 @@ def test_the_models_own_greedy_tokens_follow_the_gold(tiny_policy, tiny_model, m
         assert tiny_policy.rate([request])[0].follows is follows
 
 
-@pytest.mark.parametrize("rank", [0, 4])
-def test_the_update_shifts_the_odds_of_a_call_as_asked(tiny_policy, rank):
+@pytest.mark.parametrize(("rank", "shift"), [(0, 0.3), (4, 0.3), (4, -3)])
+def test_the_update_shifts_the_odds_of_a_call_as_asked(tiny_policy, rank, shift):
     tuning = Tuning(rank)
     model = tuning.apply(tiny_policy.model, tuning.initial(tiny_policy.model, 0))
     before = validation.rate(tiny_policy, ITEMS, validation.VIEWS)["polluted"]
-    update = threshold.as_weights(model, before, tiny_policy.renderer.call_token, shift=0.3)
+    update = threshold.as_weights(model, before, tiny_policy.renderer.call_token, shift)
     shifted = dataclasses.replace(tiny_policy, model=with_threshold(model, update))
     after = validation.rate(shifted, ITEMS, validation.VIEWS)["polluted"]
-    moved = [new.call_odds - old.call_odds for new, old in zip(after, before, strict=True)]
-    assert np.mean(moved) == pytest.approx(0.3, abs=0.03) and min(moved) > 0.1
+    moved = [(new.call_odds - old.call_odds) / shift for new, old in zip(after, before, strict=True)]
+    assert np.mean(moved) == pytest.approx(1, abs=0.02) and min(moved) > 0.3
 
 
 def test_the_threshold_is_in_the_export_and_in_the_adapter(tmp_path, train_flags, tiny_model, monkeypatch):

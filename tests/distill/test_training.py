@@ -9,6 +9,7 @@ from etils import epath
 import hlt
 from hlt.distill import validation
 from hlt.runtime import checkpoints
+from hlt.runtime.files import read_records
 from tests import tiny
 from tests.runs import losses, refusal, run, steps
 
@@ -36,6 +37,13 @@ def test_the_demo_trains_exports_and_resumes(tmp_path, train_flags, tiny_policy,
     assert "train.learning_rate=0.01" in refusal(
         capsys, "demo", tmp_path, *flags, "--config.train.learning_rate=1"
     )
+
+
+def test_the_demos_report_shows_the_exam_items_that_it_scored(tmp_path, train_flags):
+    builtin = ["--config.data.source=builtin", "--config.bench.conversations=4", "--config.data.split=test"]
+    run("demo", tmp_path, *train_flags, *builtin, "--config.train.steps=1", "--config.data.limit=1")
+    [item] = read_records(tmp_path / "after/items.jsonl")
+    assert item["id"].startswith("b-") and item["id"] in (tmp_path / "report.html").read_text()
 
 
 def test_full_fine_tuning_learns_and_the_best_step_is_kept(tmp_path, train_flags, monkeypatch, capsys):

@@ -12,6 +12,7 @@ from hlt.policy import keys
 from hlt.policy.endpoint import EndpointPolicy
 from hlt.policy.protocol import Request, Sampling
 from hlt.policy.settings import ModelSettings
+from hlt.serve import wire
 from hlt.suites import scoring
 from tests.mock_server import completion, serving
 from tests.runs import as_flags, write_items
@@ -48,6 +49,7 @@ def calling(arguments, finish="tool_calls", **message):
         (calling('{"x": 1}'), "call", (CALL,)),
         (calling({"x": 1}, "stop"), "call", (CALL,)),
         (calling('{"x": 1}', content=TAGGED), "call", (CALL,)),
+        (calling('{"x": 1}', content="Calling: f(x=1)"), "call", (CALL,)),
         (calling('{"x": 2}', content=TAGGED), "call", (Call("f", {"x": 2}), CALL)),
         (calling('{"x": '), "malformed", ()),
         (calling('{"x": ', "length"), "truncated", ()),
@@ -347,6 +349,23 @@ def test_what_is_left_of_a_dropped_call_is_no_right_reply(content, usage, right)
     with serving(lambda body: (200, completion(content=content)[1] | {"usage": usage})) as server:
         [response] = ask(server.url, [Request([user("Hello")], [tool("f", "", {})])])
     assert scoring.is_right(response.action, Gold(())) == right
+    with serving(lambda body: (200, wire.completion(response))) as server:  # as `serve` passes it on
+        [relayed] = ask(server.url, [Request([user("Hello")], [tool("f", "", {})])])
+    assert scoring.is_right(relayed.action, Gold(())) == right
+
+
+def test_a_call_that_the_server_refuses_to_pass_on_is_the_models_mistake():
+    refusal = {"error": {"code": "tool_use_failed", "failed_generation": "<function=f>{"}}
+    with serving(lambda body: (400, refusal)) as server:
+        assert ask(server.url)[0].action.kind == "malformed"
+
+
+def test_text_for_a_local_server_does_not_go_through_a_proxy(monkeypatch):
+    with serving(lambda body: completion(content="Yes.")) as server, serving(None) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
+        monkeypatch.setenv("no_proxy", "example.com")
+        ask(server.url)
+    assert (len(server.bodies), proxy.bodies) == (1, [])
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,8 @@ function matches(item) {
 
 function remember(key, value) {
   value ? state.set(key, value) : state.delete(key);
-  history.replaceState(null, "", `#${state}`);
+  // A notebook's frame has no address to change.
+  if (location.protocol !== "about:") history.replaceState(null, "", `#${state}`);
 }
 
 function addFilter(key, control) {
