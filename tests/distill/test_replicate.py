@@ -23,7 +23,7 @@ def get_config():
 
 @pytest.fixture
 def flags(train_flags):
-    return train_flags + as_flags({"train.steps": 2, "exam": ""})
+    return train_flags + as_flags({"train.steps": 4, "exam": ""})
 
 
 def stored(folder):
@@ -43,6 +43,7 @@ def test_the_papers_rows_and_a_new_one_run_once_each(tmp_path, flags, monkeypatc
         "opd_blind_teacher": ("student", "reverse_kl", "oracle"),
         "mine": ("gold", "cross_entropy", "hinted"),
     }
+    assert [metrics["training"][row]["steps"] for row in ("sft", "opd")] == [4, 1]
     assert losses(workdir / "mine/train") != losses(workdir / "sft/train")
     assert losses(workdir / "opd/train") != losses(workdir / "opd_blind_teacher/train")
     assert len({(workdir / row / "train/items.jsonl").read_bytes() for row in trained}) == 1
