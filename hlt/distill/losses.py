@@ -22,12 +22,6 @@ def decision(student: jax.Array, call_token: int, calls: jax.Array) -> jax.Array
     return jax.nn.softplus(jnp.where(calls, -odds, odds))
 
 
-def with_call_odds(teacher: jax.Array, call_token: int, odds: jax.Array) -> jax.Array:
-    """The logits with the call token's moved to give it these log-odds, except where `odds` is 0."""
-    own, _ = call_odds(teacher, call_token)
-    return teacher.at[..., call_token].add(jnp.where(odds == 0, 0, odds - own))
-
-
 def forward_kl(student: jax.Array, teacher: jax.Array, top_k: int = 0) -> jax.Array:
     """KL(q || p) = sum_v q(v) log(q(v) / p(v)). The student must cover all that the teacher might say."""
     return kl(teacher, student, top_k)
@@ -39,6 +33,21 @@ def reverse_kl(student: jax.Array, teacher: jax.Array, top_k: int = 0) -> jax.Ar
 
 
 DIVERGENCES = {"forward_kl": forward_kl, "reverse_kl": reverse_kl}
+
+
+def to_teacher(
+    name: str, student: jax.Array, teacher: jax.Array, top_k: int, call_token: int, odds: jax.Array
+) -> jax.Array:
+    """The divergence of that name. Where the teacher has been told its `odds` of a call, it is the sum of two:
+
+        divergence of the choice to call  +  for a reply, divergence of its first word
+
+    Taken as one, reverse KL would charge the choice for the word, and a student would escape that by always calling.
+    """
+    divergence, is_told = DIVERGENCES[name], odds != 0
+    p, q = (jnp.stack([own, jnp.zeros_like(own)], -1) for own in (call_odds(student, call_token)[0], odds))
+    student, teacher = (each.at[..., call_token].add(NEVER * is_told) for each in (student, teacher))
+    return is_told * divergence(p, q, 0) + (odds <= 0) * divergence(student, teacher, top_k)
 
 
 def entropy(student: jax.Array) -> jax.Array:

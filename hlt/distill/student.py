@@ -123,10 +123,10 @@ def _loss(
         each = hard * losses.cross_entropy(student, tokens)
         each += abs(decision) * losses.decision(student, targets.call_token, decision > 0)
         if teacher_head is not None:
-            teacher = losses.with_call_odds(
-                logits(teacher_head, teacher_hidden), targets.call_token, teacher_odds
+            teacher = logits(teacher_head, teacher_hidden)
+            each += soft * losses.to_teacher(
+                targets.loss, student, teacher, targets.top_k, targets.call_token, teacher_odds
             )
-            each += soft * losses.DIVERGENCES[targets.loss](student, teacher, targets.top_k)
         weight = soft + hard + abs(decision)
         totals = jnp.stack([each.sum(), (weight * losses.entropy(student)).sum(), weight.sum()])
         return totals[0], totals

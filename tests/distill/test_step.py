@@ -6,6 +6,7 @@ import weakref
 import jax
 import numpy as np
 import pytest
+import scipy
 import torch
 
 import hlt
@@ -215,11 +216,13 @@ def test_a_teacher_that_is_told_whether_to_call_teaches_that(tiny_model, tiny_po
     sums, _ = step(base, weights, Tuning(), settings, told, call)
     expected, model = 0, reference(tiny_model)
     for example in told:
-        p, q = (log_probs(model, prompt, [0], base.tokens)[0].exp().detach() for prompt in example[:2])
-        chance = torch.tensor(example.teacher_odds).sigmoid()
-        q *= (1 - chance) / (1 - q[call])
-        q[call] = chance
-        expected += settings.rollouts * (p * (p / q).log()).sum().item()
+        p, q = (
+            log_probs(model, prompt, [0], base.tokens)[0].exp().detach().numpy() for prompt in example[:2]
+        )
+        chance = 1 / (1 + np.exp(-example.teacher_odds))
+        expected += settings.rollouts * scipy.stats.entropy([p[call], 1 - p[call]], [chance, 1 - chance])
+        if example.teacher_odds < 0:
+            expected += settings.rollouts * scipy.stats.entropy(np.delete(p, call), np.delete(q, call))
     assert float(sums.loss) == pytest.approx(expected, rel=1e-4)
 
     # The random teacher's own output is no call, so the gold is trained on in its place.
