@@ -18,7 +18,11 @@ def verdict(metrics: Metrics, workdir: epath.Path) -> Verdict:
         if cut_off := escape.truncation(metrics["base"]):
             return cut_off
         text = escape.change_in_words(metrics["test"], "guard")
-        helps = parts.direction(at(metrics, "test.methods.guard.against_base"), "wrong_selections_change") < 0
+        change = at(metrics, "test.methods.guard.against_base")
+        helps = parts.direction(change, "wrong_selections_change") < 0
+        if not helps and (change.get("wrong_selections_change") or 0) < 0:
+            advice = "To test it on more, run again with a higher data.limit and data.split=held_out."
+            return Verdict(f"The guard may help, but these queries are too few to show it. {text} {advice}")
     elif "change" in metrics:
         text = compare.changes(metrics["change"], "the base model", "the guard")
         polluted = metrics["change"]["scores"].get("views.polluted.bta", {})
