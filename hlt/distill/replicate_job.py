@@ -17,7 +17,7 @@ from hlt.suites import compare
 # The jobs in the folders refuse for themselves whatever would change their own results.
 FREE_KEYS = ("rows", "table", "against", "data.limit", "exam", "views", *distill.FREE_KEYS)
 _ABOUT_A_ROW = ("paper", "optional")
-# A step's time in steps of sft, by whose tokens are trained on. It was measured for Granite 350M on a CPU.
+# A step's time in steps of sft, by whose tokens are trained on: roughly so for Granite 350M on a CPU.
 _STEP_COSTS = {"gold": 1, "teacher": 2, "student": 4, "both": 4.5}
 
 

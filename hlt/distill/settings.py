@@ -113,9 +113,7 @@ class ReplicateJob(DistillJob):
     data: DataSettings = DataSettings()  # This is what is scored. Training takes the `train` split.
     sampling: Sampling = Sampling(max_new_tokens=128)
     rows: tuple[str, ...] = setting((), "those to run; empty runs all that are not optional")
-    equal_compute: bool = setting(
-        True, "a slower method gets fewer than train.steps; False gives all as many"
-    )
+    equal_compute: bool = setting(True, "slower methods get fewer than train.steps; False gives all as many")
     against: tuple[str, ...] = setting(("opd", "sft_original"), "rows that the others are also paired with")
     exam: str = setting("exam:test", "every row is also scored on this; empty skips it")
     views: str = setting("original,polluted", "those that are scored")

@@ -21,7 +21,7 @@ _NEWER_VENDORS = r"(?<![^\W_])(?:(?:[sr]k|hf|gsk|xai|pplx|npm|whsec|github_pat)[
 _IN_URL = re.compile(r"://[^\s:/@]*:([^\s/@]+)@")
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY(?: BLOCK)?-----([\w+/=\s]+)")
 _LINE_NUMBER = re.compile(r"^ *\d+ ?(?:[→:|-]|\\u2192)", re.M)  # as file viewers and grep print them
-_CURLY_QUOTE = re.compile(r"[\u2018-\u201e«»]|\\+u201[89a-e]")
+_CURLY_QUOTE = re.compile(r"(?:[\u2018-\u201e«»]|\\+u201[89a-e])(?!(?<=\w\u2019)\w)")  # and no apostrophe
 
 _MAY_NAME = ("pass", "pwd", "pin", "cv", "otp", "sec", "token", "cred", "auth", "cookie", "key", "bearer")
 _NAME = r"""(?:(?P<password>pass(?:word|wd|phrase|code)|pwd)

@@ -135,9 +135,8 @@ class Dialect:
             content, reasoning = THINK_OPEN + reasoning, ""
         # A server may leave a call that it does not know in the content, or repeat there one that it parsed.
         action = parse_action(content, finish == "length", request.tools)
-        is_announced = (
-            functions and action.kind == "malformed" and not CALL_TAG.search(content)
-        )  # "Calling: f()"
+        # Beside a parsed call, "Calling: f()" is only its announcement.
+        is_announced = functions and action.kind == "malformed" and not CALL_TAG.search(content)
         if is_announced or (self.relays and action.kind in ("call", "malformed")):
             action = Action("text", text=content)
         if (functions or finish == "tool_calls") and action.kind in ("call", "text", "empty"):

@@ -95,9 +95,8 @@ class EndpointPolicy(Policy):
             ).text
         except openai.APIStatusError as error:
             status, text = error.status_code, error.response.text
-            if (
-                error.code == "tool_use_failed" and not self._dialect.relays
-            ):  # Groq's, for the model's own fault
+            # Groq refuses to pass on a broken call, which is still the model's mistake.
+            if error.code == "tool_use_failed" and not self._dialect.relays:
                 return Response(Action("malformed", text=self._redact(text)), self._redact(text))
             if status in (400, 422) and (quirk := suspected_quirk(text, request, quirks)):
                 return self._complete(request, sampling, form, (*on_trial, quirk))

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from hlt.escape.guard import bias, file, history
+from hlt.escape.guard import report as guard_report
 from hlt.runtime.files import read_records
 from tests.mock_server import completion, serving
 from tests.runs import SMALL_GUARD, as_flags, refusal, run
@@ -90,3 +91,13 @@ def test_a_guard_that_is_worse_than_none_stays_shut(
     monkeypatch.setattr(history, "_error", share_changed)
     run("guard:history", tmp_path, *train_flags[:3], *as_flags(SMALL_GUARD | {"search.strengths": 8}))
     assert file.load(str(tmp_path)).threshold == file.NEVER and f"worse {where}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("change", "opening"), [(-0.04, "The guard may help"), (0.0, "These results give no")]
+)
+def test_a_fall_that_is_not_significant_asks_for_more_queries(tmp_path, change, opening):
+    figures = {"wrong_selections_change": change, "wrong_selections_change_interval": [-0.08, 0.01]}
+    test = {"methods": {"guard": {"against_base": figures | {"significantly_worse": []}}}}
+    metrics = {"test": test, "base": {"outcomes": {"call": 40, "truncated": 0}}}
+    assert guard_report.verdict(metrics, tmp_path).text.startswith(opening)
