@@ -1,9 +1,11 @@
-"""The other side of each comparison in speed.py. A peer is given token ids, and so renders no template."""
+"""The other side of each comparison in speed.py and step.py. A peer is given token ids, and so renders no template."""
 
 import gzip
+import itertools
 import json
 import shutil
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -45,10 +47,12 @@ def generate(folder: str, dtype: str, prompts: list[Ids], limit: int, stops: Ids
 
 
 def _training(model: Any, train: dict[str, Any], sequences: int) -> tuple[Any, dict[str, Any]]:
-    """PEFT's LoRA on hlt's layers, and a trainer's options. One sequence at a time has no padding."""
+    """PEFT's LoRA on hlt's layers, and a trainer's options."""
     import peft
     import torch
 
+    # One sequence at a time has no padding, but would leave a GPU waiting for Python.
+    together = min(4, train["batch_size"]) if torch.cuda.is_available() else 1
     layers = model.config.num_hidden_layers
     upper = "|".join(map(str, range(int(layers * (1 - train["lora_layers"])), layers)))
     lora = peft.LoraConfig(
@@ -58,17 +62,36 @@ def _training(model: Any, train: dict[str, Any], sequences: int) -> tuple[Any, d
         task_type="CAUSAL_LM",
     )
     return lora, {
-        "use_cpu": True,
+        "use_cpu": not torch.cuda.is_available(),
         "bf16": model.dtype == torch.bfloat16,
         "gradient_checkpointing": False,
         "max_steps": train["steps"],
         "learning_rate": train["learning_rate"],
-        "per_device_train_batch_size": 1,
-        "gradient_accumulation_steps": train["batch_size"] * sequences,
+        "per_device_train_batch_size": together,
+        "gradient_accumulation_steps": train["batch_size"] * sequences // together,
         "save_strategy": "no",
         "report_to": [],
         "disable_tqdm": True,
     }
+
+
+def _train(trainer: Any) -> Figures:
+    import torch
+    import transformers
+
+    marks = []
+
+    class Clock(transformers.TrainerCallback):
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
+            marks.append(time.perf_counter())
+
+        on_train_begin = on_step_end
+
+    trainer.add_callback(Clock())
+    loss = trainer.train().training_loss
+    return {"loss": loss, "steps": [after - before for before, after in itertools.pairwise(marks)]}
 
 
 def sft(folder: str, dtype: str, train: dict[str, Any], prompts: list[Ids], golds: list[Ids]) -> Figures:
@@ -83,9 +106,7 @@ def sft(folder: str, dtype: str, train: dict[str, Any], prompts: list[Ids], gold
     lora, options = _training(model, train, 1)
     with tempfile.TemporaryDirectory() as output:
         config, data = trl.SFTConfig(output, max_length=None, **options), datasets.Dataset.from_list(rows)
-        return {
-            "loss": trl.SFTTrainer(model, config, train_dataset=data, peft_config=lora).train().training_loss
-        }
+        return _train(trl.SFTTrainer(model, config, train_dataset=data, peft_config=lora))
 
 
 def opd(folder: str, dtype: str, train: dict[str, Any], prompts: list[Ids], teachers: list[Ids]) -> Figures:
@@ -103,7 +124,10 @@ def opd(folder: str, dtype: str, train: dict[str, Any], prompts: list[Ids], teac
         config = SDFTConfig(
             output,
             num_generations=train["rollouts"],
-            steps_per_generation=train["rollouts"],  # One item's rollouts are drawn together.
+            # A CPU draws one item's rollouts together, and a GPU a whole step's.
+            steps_per_generation=train["rollouts"]
+            if options["use_cpu"]
+            else options["gradient_accumulation_steps"],
             max_prompt_length=None,
             max_completion_length=train["max_new_tokens"],
             distillation_mode="full_logits",
@@ -115,7 +139,7 @@ def opd(folder: str, dtype: str, train: dict[str, Any], prompts: list[Ids], teac
         trainer = SDFTTrainer(
             model, config, datasets.Dataset.from_list(rows), None, tokenizer, peft_config=lora
         )
-        return {"loss": trainer.train().training_loss}
+        return _train(trainer)
 
 
 def parse_log(log: Path) -> Figures:

@@ -333,6 +333,7 @@ def main() -> None:
     if not options.gguf and (skipped := {"eval_llama", "act"} & set(options.keys)):
         print(f"Without --gguf, {' and '.join(sorted(skipped))} cannot run.")
         options.keys = [key for key in options.keys if key not in skipped]
+    os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
     results: dict[str, Any] = {"items": options.items, "speedups": {}}
