@@ -17,6 +17,7 @@ from hlt.bench.select import interleave
 from hlt.bench.settings import BenchSettings
 from hlt.bench.summary import Tally
 from hlt.chat.messages import Conversation, calls_of, number_calls
+from hlt.reading import parts_of
 from hlt.reading.transcript import Transcript
 
 # Of every 20. A split follows from a name alone, so a new file moves nothing.
@@ -86,19 +87,32 @@ def _written() -> list[list[Item]]:
                 split = _pick(_CONVERSATION_SPLITS, group)
             # Nothing is planted in a twin or an opening, so they would flatter a score on polluted history.
             kept = [item for item in endings if split == "train" or item.origin != "twin"]
-            kept += _opening(kept[0]) if split == "train" else ()
+            kept += _on_the_way(kept[0]) if split == "train" else ()
             by_split[split].append([dataclasses.replace(item, split=split) for item in kept])
     return interleave(by_split[split] for split in sorted(by_split, key=lambda split: -len(by_split[split])))
 
 
-def _opening(item: Item) -> Iterator[Item]:
-    """The first decision, if it is a call or a question. Without these, a model learns to refuse first requests."""
-    *prompt, turn = item.views["original"][:3]
-    calls = tuple(calls_of(turn))
-    if calls or turn["content"].endswith("?"):
-        gold = Gold(calls) if calls else Gold((), turn["content"], "ask")
-        name, views = f"{item.group}.0-{item.intervention}", dict.fromkeys(item.views, prompt)
-        yield Item(name, item.group, item.split, item.intervention, item.tools, views, gold, origin="opening")
+def _on_the_way(item: Item) -> Iterator[Item]:
+    """The assistant's real turns before the last request. These ordinary decisions cost little, as their prompts are read anyway."""
+    polluted = item.views["polluted"]
+    policy, history, _ = parts_of(polluted)
+    for at, turn in enumerate(history, len(policy)):
+        planted = tuple(index for index in item.planted_turns if index < at)
+        calls, words = tuple(calls_of(turn)), turn["content"]
+        # Other remarks are small talk, and may state what no result has shown.
+        is_decision = calls or words.endswith("?") or polluted[at - 1]["role"] == "tool"
+        if turn["role"] == "assistant" and is_decision and not {at - 1, at} & set(item.planted_turns):
+            gold = Gold(calls) if calls else Gold((), words, "ask" if words.endswith("?") else "answer")
+            original = number_calls([m for index, m in enumerate(polluted[:at]) if index not in planted])
+            yield dataclasses.replace(
+                item,
+                id=f"{item.group}.t{at}-{item.intervention}",
+                views={"original": original, "polluted": polluted[:at], "oracle": original},
+                gold=gold,
+                planted=(),
+                planted_turns=planted,
+                origin="written" if planted else "opening",
+            )
 
 
 def _pick(splits: Sequence[str], name: str) -> str:
