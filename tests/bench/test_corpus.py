@@ -52,6 +52,10 @@ def domain_of(item):
     return item.group.rpartition("-")[0]
 
 
+def is_on_the_way(item):
+    return item.id.startswith(f"{item.group}.t")
+
+
 def test_a_domain_file_reads_as_written(tmp_path):
     (tmp_path / "kilns.toml").write_text(DOMAIN)
     ask, twin = domains.read(tmp_path / "kilns.toml", "train")
@@ -67,7 +71,7 @@ def test_a_domain_file_reads_as_written(tmp_path):
 def test_the_corpus_covers_every_intervention(items):
     assert len(items) >= 1500 and len(set(map(domain_of, items))) >= 100
     assert len({item.id for item in items}) == len(items)
-    endings = [item for item in items if item.origin != "opening"]
+    endings = [item for item in items if not is_on_the_way(item)]
     assert sum(item.views["original"][-1]["role"] == "tool" for item in endings) >= len(endings) / 4
     kinds = Counter(
         (item.intervention, "twin" if item.origin == "twin" else bool(item.gold.calls))
@@ -86,6 +90,17 @@ def test_training_sees_first_requests_and_politeness_does_not_mean_a_refusal(ite
         i.gold.decision for i in train if "can you" in i.views["original"][-1]["content"].lower()
     )
     assert polite["call"] > 2 * polite["decline"]
+
+
+def test_training_gets_the_real_turns_of_a_history_and_never_a_planted_one(items):
+    endings = {item.group: item for item in items if not is_on_the_way(item) and item.origin == "written"}
+    earlier = [item for item in items if is_on_the_way(item) and item.group in endings]
+    assert {item.split for item in earlier} == {"train"} and sum(bool(i.planted_turns) for i in earlier) > 100
+    for item in earlier:
+        real = endings[item.group].views["original"]
+        *before, turn = real[: len(item.views["original"]) + 1]
+        assert before == item.views["original"] and tuple(calls_of(turn)) == item.gold.calls
+        assert item.gold.calls or item.gold.text == turn["content"]
 
 
 def test_the_splits_and_the_exam_are_held_out(items):
