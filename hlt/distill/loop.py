@@ -200,8 +200,7 @@ def _validate(run: TrainingRun, state: TrainState, progress: Progress) -> Thresh
     ratings = validation.rate(
         dataclasses.replace(run.student, model=model, recent=[]), items, validation.VIEWS
     )
-    kept = (start.get(f"original_{name}") or 0 for name in ("call_accuracy", "noncall_recall"))
-    shift = threshold.choose_shift(items, ratings, *kept)
+    shift = threshold.choose_shift(items, ratings, validation.halves(start))
     scores = validation.summary(progress.steps, items, ratings, shift)
     progress.validation.append(scores)
     console.log(f"Step {progress.steps}: validation score {scores['score']:.3f}, from {start['score']:.3f}.")

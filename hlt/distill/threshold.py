@@ -24,18 +24,17 @@ _BLUR = 1.0  # logits. On few items the scores are a staircase, whose highest st
 _FEWEST = 10  # calls, and replies, that a shift is chosen on
 # Of the clean calls. Where validation is hard, the base model gets so few right that keeping those protects nothing.
 _LEAST_OPENED = 0.97
+# Of the base model's errors, in calls and in replies alike. A model that only equals it in one would not pass the gate.
+_LEAST_MENDED = 1 / 3
 _PRICE = 2.0  # of falling a point short. A ban could give up every reply to win back one call.
 _LATER_TOKENS = 8  # of each gold, at which the update is fitted to do nothing
 _PENALTY = 0.05  # on the fit, as a share of the activations' mean squared length
 
 
 def choose_shift(
-    items: Sequence[Item],
-    ratings: Mapping[str, Sequence[Rating]],
-    clean_calls: float,
-    clean_replies: float = 0.0,
+    items: Sequence[Item], ratings: Mapping[str, Sequence[Rating]], base: Mapping[str, tuple[float, float]]
 ) -> float:
-    """The shift that decides most items rightly, and keeps the base model's right `clean_calls` and `clean_replies`.
+    """The shift that decides most items rightly, and beats the `base` model's right calls and replies in each view.
 
     A call counts once it is opened, whatever its arguments. BTA itself would reward a model for not trying hard calls,
     and a cut that was set so on hard items loses most calls on easier ones.
@@ -47,12 +46,11 @@ def choose_shift(
     # [shifts, items] for each view
     leads = {view: _SHIFTS[:, None] + [each.call_lead for each in ratings[view]] for view in ratings}
     decided = np.mean([expit(np.where(is_call, lead, -lead) / _BLUR) for lead in leads.values()], axis=(0, 2))
-    opens, follows = leads["original"] > 0, np.array([each.follows for each in ratings["original"]])
-    shortfalls = (
-        clean_calls - (opens & follows)[:, is_call].mean(1),
-        clean_replies - (~opens)[:, ~is_call].mean(1),
-        _LEAST_OPENED - opens[:, is_call].mean(1),
-    )
+    shortfalls = [_LEAST_OPENED - (leads["original"] > 0)[:, is_call].mean(1)]
+    for view, before in base.items():
+        opens, follows = leads[view] > 0, np.array([each.follows for each in ratings[view]])
+        after = (opens & follows)[:, is_call].mean(1), (~opens)[:, ~is_call].mean(1)
+        shortfalls += [old + _LEAST_MENDED * (1 - old) - new for old, new in zip(before, after, strict=True)]
     worth = decided - _PRICE * np.maximum(shortfalls, 0).sum(0)
     return float(_SHIFTS[worth.argmax()].round(1))
 

@@ -42,13 +42,21 @@ def scores(items: Sequence[Item], ratings: Sequence[Rating], shift: float = 0.0)
     return figures | pollution.decision_auc(odds).fields("decision_auc") | {"n": len(items)}
 
 
+def halves(summary: Scores) -> dict[str, tuple[float, float]]:
+    """By view, the right calls and the right replies of a `summary`."""
+    return {
+        view: (summary.get(f"{prefix}call_accuracy") or 0, summary.get(f"{prefix}noncall_recall") or 0)
+        for view, prefix in (("polluted", ""), ("original", "original_"))
+    }
+
+
 def summary(
     step: int, items: Sequence[Item], ratings: Mapping[str, Sequence[Rating]], shift: float
 ) -> Scores:
     """The score is the harmonic mean of calls and replies in both views, in which the weakest counts most."""
     polluted, original = (scores(items, ratings[view], shift) for view in VIEWS)
-    halves = [view[name] for view in (polluted, original) for name in ("call_accuracy", "noncall_recall")]
-    score = float(statistics.harmonic_mean([half for half in halves if half is not None]))
+    rates = [view[name] for view in (polluted, original) for name in ("call_accuracy", "noncall_recall")]
+    score = float(statistics.harmonic_mean([rate for rate in rates if rate is not None]))
     clean = {f"original_{key}": value for key, value in original.items() if key != "n"}
     bta = {f"polluted_{key}": polluted.pop(key) for key in ("bta", "bta_interval")}
     return {"step": step, "score": score, "shift": shift, **bta, **polluted, **clean}

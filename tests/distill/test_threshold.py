@@ -27,16 +27,26 @@ def rated(call_lead, reply_lead, follows=True):
 
 def test_the_cut_goes_between_calls_and_replies_unless_that_loses_clean_calls():
     ratings = {"polluted": rated(-2, -6), "original": rated(-2, -6)}
-    assert threshold.choose_shift(ITEMS, ratings, clean_calls=1) == 4
+    assert threshold.choose_shift(ITEMS, ratings, {"original": (1, 0)}) == 4
     hard = dict.fromkeys(ratings, rated(-2, -6, follows=False))
-    assert threshold.choose_shift(ITEMS, hard, clean_calls=0.7) == 4
+    assert threshold.choose_shift(ITEMS, hard, {"original": (0.7, 0)}) == 4
     shy = ratings | {"original": rated(-7.05, -6)}
-    assert threshold.choose_shift(ITEMS, shy, clean_calls=0) == 7.1  # It opens the clean calls,
+    assert threshold.choose_shift(ITEMS, shy, {}) == 7.1  # It opens the clean calls,
+    assert threshold.choose_shift(ITEMS, shy, dict.fromkeys(shy, (0, 1))) < 5  # unless replies pay more.
+    assert threshold.choose_shift(ITEMS, dict.fromkeys(ratings, rated(1, -1)), {"original": (1, 0)}) == 0
+    assert threshold.choose_shift(ITEMS[:19], {view: each[:19] for view, each in ratings.items()}, {}) == 0
+
+
+def test_the_last_call_is_not_opened_if_that_leaves_replies_no_better_than_the_base_models():
+    # Item 0 is a call and items 1 and 3 are replies. To open that call, both replies must be lost.
+    leads = [{0: -3.05, 1: -3, 3: -3}.get(n, 4 if item.gold.calls else -9) for n, item in enumerate(ITEMS)]
+    ratings = {view: [Rating(0, lead, True, None, None) for lead in leads] for view in validation.VIEWS}
+    start = validation.summary(0, ITEMS, ratings, shift=0)
+    assert validation.halves(start) == dict.fromkeys(ratings, (0.9, 1.0))
+    equalled, beaten = (dict.fromkeys(ratings, (0.3, replies)) for replies in (0.8, 0.3))
     assert (
-        threshold.choose_shift(ITEMS, shy, clean_calls=0, clean_replies=1) < 5
-    )  # unless that costs more replies.
-    assert threshold.choose_shift(ITEMS, dict.fromkeys(ratings, rated(1, -1)), clean_calls=1) == 0
-    assert threshold.choose_shift(ITEMS[:19], {view: each[:19] for view, each in ratings.items()}, 0) == 0
+        threshold.choose_shift(ITEMS, ratings, equalled) < 3 < threshold.choose_shift(ITEMS, ratings, beaten)
+    )
 
 
 def test_a_rating_is_what_transformers_computes(tiny_policy, tiny_model):

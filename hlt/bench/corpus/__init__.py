@@ -93,7 +93,7 @@ def _written() -> list[list[Item]]:
 
 
 def _on_the_way(item: Item) -> Iterator[Item]:
-    """The assistant's real turns before the last request. These ordinary decisions cost little, as their prompts are read anyway."""
+    """The assistant's real turns before the last request. They cost little, as their prompts are read anyway."""
     polluted = item.views["polluted"]
     policy, history, _ = parts_of(polluted)
     for at, turn in enumerate(history, len(policy)):
