@@ -8,7 +8,9 @@ from sklearn.metrics import roc_auc_score
 from hlt.bench import corpus, domains, exam, pollution, validate
 from hlt.bench.control import control_view
 from hlt.bench.registry import load_interventions
+from hlt.chat.actions import Action
 from hlt.chat.messages import Call, calls_of
+from hlt.suites.scoring import is_grounded
 from hlt.suites.stats import Unit
 
 DOMAIN = """
@@ -101,6 +103,11 @@ def test_training_gets_the_real_turns_of_a_history_and_never_a_planted_one(items
         *before, turn = real[: len(item.views["original"]) + 1]
         assert before == item.views["original"] and tuple(calls_of(turn)) == item.gold.calls
         assert item.gold.calls or item.gold.text == turn["content"]
+
+
+def test_every_gold_reply_holds_what_it_must_mention(items):
+    golds = {item.id: item.gold for item in items if item.gold.mentions}
+    assert not [name for name, gold in golds.items() if not is_grounded(Action("text", text=gold.text), gold)]
 
 
 def test_the_splits_and_the_exam_are_held_out(items):

@@ -104,7 +104,7 @@ def masked_greedy(folder, renderer, request, names):
         allowed = np.flatnonzero(np.frombuffer(matcher.compute_logit_bias(), np.uint8))
         tokens.append(int(allowed[next_scores(reference, prompt + tokens)[allowed].argmax()]))
         matcher.consume_token(tokens[-1])
-    return renderer.decode(tokens) + "</tool_call>"
+    return renderer.decode(tokens)  # The parser needs no closing tag, so the guard forces none.
 
 
 def outputs(policy, requests):
