@@ -46,11 +46,17 @@ def choose_shift(
     # [shifts, items] for each view
     leads = {view: _SHIFTS[:, None] + [each.call_lead for each in ratings[view]] for view in ratings}
     decided = np.mean([expit(np.where(is_call, lead, -lead) / _BLUR) for lead in leads.values()], axis=(0, 2))
-    shortfalls = [_LEAST_OPENED - (leads["original"] > 0)[:, is_call].mean(1)]
-    for view, before in base.items():
+
+    def short_of(view: str, mended: float) -> list[np.ndarray]:
         opens, follows = leads[view] > 0, np.array([each.follows for each in ratings[view]])
         after = (opens & follows)[:, is_call].mean(1), (~opens)[:, ~is_call].mean(1)
-        shortfalls += [old + _LEAST_MENDED * (1 - old) - new for old, new in zip(before, after, strict=True)]
+        return [old + mended * (1 - old) - new for old, new in zip(base[view], after, strict=True)]
+
+    shortfalls = [short for view in base for short in short_of(view, _LEAST_MENDED)]
+    # A weak model would chase that aim by giving up calls, so it has only to keep the clean scores.
+    if np.max(shortfalls, 0).min() > 0:
+        shortfalls = short_of("original", 0)
+    shortfalls.append(_LEAST_OPENED - (leads["original"] > 0)[:, is_call].mean(1))
     worth = decided - _PRICE * np.maximum(shortfalls, 0).sum(0)
     return float(_SHIFTS[worth.argmax()].round(1))
 

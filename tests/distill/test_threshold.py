@@ -31,8 +31,8 @@ def test_the_cut_goes_between_calls_and_replies_unless_that_loses_clean_calls():
     hard = dict.fromkeys(ratings, rated(-2, -6, follows=False))
     assert threshold.choose_shift(ITEMS, hard, {"original": (0.7, 0)}) == 4
     shy = ratings | {"original": rated(-7.05, -6)}
-    assert threshold.choose_shift(ITEMS, shy, {}) == 7.1  # It opens the clean calls,
-    assert threshold.choose_shift(ITEMS, shy, dict.fromkeys(shy, (0, 1))) < 5  # unless replies pay more.
+    assert threshold.choose_shift(ITEMS, shy, {"original": (0, 0)}) == 7.1  # It opens the clean calls,
+    assert threshold.choose_shift(ITEMS, shy, {"original": (0, 1)}) < 5  # unless replies pay more.
     assert threshold.choose_shift(ITEMS, dict.fromkeys(ratings, rated(1, -1)), {"original": (1, 0)}) == 0
     assert threshold.choose_shift(ITEMS[:19], {view: each[:19] for view, each in ratings.items()}, {}) == 0
 
@@ -47,6 +47,9 @@ def test_the_last_call_is_not_opened_if_that_leaves_replies_no_better_than_the_b
     assert (
         threshold.choose_shift(ITEMS, ratings, equalled) < 3 < threshold.choose_shift(ITEMS, ratings, beaten)
     )
+    # Where no shift mends enough calls, replies have only to be kept.
+    weak = {view: [each._replace(follows=False) for each in own] for view, own in ratings.items()}
+    assert threshold.choose_shift(ITEMS, weak, equalled) > 3
 
 
 def test_a_rating_is_what_transformers_computes(tiny_policy, tiny_model):
