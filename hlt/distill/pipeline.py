@@ -10,8 +10,6 @@ import grain
 T = TypeVar("T")
 Key = Callable[[T], Hashable]
 
-_BATCHES_IN_A_RUN = 2  # that share a policy and tools. With more, training would dwell on one domain.
-
 
 def batches(
     items: Sequence[T], size: int, steps: int, seed: int, conversation: Key[T], preamble: Key[T]
@@ -23,12 +21,18 @@ def batches(
 
 
 def epoch(items: Sequence[T], size: int, seed: int, conversation: Key[T], preamble: Key[T]) -> Iterator[T]:
-    """Each item once. Neighbours share a conversation, or its policy and tools, which are read once."""
-    runs, longest = [], _BATCHES_IN_A_RUN * size
-    for pile in _grouped(items, preamble):
+    """Each item once. A batch shares conversations, or a policy and tools, which it reads once.
+
+    No reading is shared between steps, so whole batches are shuffled: a short run then meets the most domains.
+    """
+    whole, left_over = [], []
+    for pile in _shuffled(_grouped(items, preamble), seed):
         ordered = list(itertools.chain(*_shuffled(_grouped(pile, conversation), seed)))
-        runs += [ordered[start : start + longest] for start in range(0, len(ordered), longest)]
-    return itertools.chain(*_shuffled(runs, seed))
+        left_over += ordered[: len(pile) % size]
+        whole += ordered[len(pile) % size :]
+    stream = whole + left_over
+    full = [stream[end - size : end] for end in range(size, len(stream) + 1, size)]
+    return itertools.chain(*_shuffled(full, seed), stream[len(full) * size :])
 
 
 def _grouped(items: Iterable[T], key: Key[T]) -> list[list[T]]:

@@ -25,6 +25,13 @@ def test_each_epoch_holds_each_item_once_in_a_new_order():
     assert sorted(seen[:88]) == sorted(seen[88:]) == items and seen[:88] != seen[88:]
 
 
+def test_a_short_run_meets_many_domains_though_their_sizes_are_uneven():
+    items = [(domain, number) for domain in range(30) for number in range(33 + domain % 7)]
+    domains = [{domain for domain, _ in batch} for batch in stream(items, steps=20)]
+    assert len(set().union(*domains)) >= 15
+    assert sum(len(own) == 1 for own in domains) >= 15
+
+
 def test_one_item_is_enough():
     assert stream([("a", 1)], steps=2) == [[("a", 1)] * 8] * 2
 
