@@ -31,6 +31,9 @@ from hlt.policy.local import LocalPolicy
 from hlt.runtime import caches, checkpoints, hosts, programs
 
 _MOST_SKIPPED = 10  # steps in a row that are not finite
+# Each step's shapes leave holes in the heap that later ones may never fill. But memory that was returned has to be
+# mapped again, which can take a third of a step.
+_STEPS_PER_TRIM = 8
 
 
 @dataclasses.dataclass
@@ -82,8 +85,8 @@ def train(run: TrainingRun) -> Progress:
             with programs.compilations() as compiled:
                 state, record = _step(run, state, progress)
             record["compiled"] = {"programs": len(compiled), "seconds": sum(compiled)}
-            # Each step's shapes leave holes in the heap that later ones may never fill.
-            caches.return_freed_memory(collect=bool(compiled))
+            if step % _STEPS_PER_TRIM == 0:
+                caches.return_freed_memory()
             skipped = 0 if record["applied"] else skipped + 1
             if skipped == min(_MOST_SKIPPED, recipe.steps):
                 raise UserError(
