@@ -10,6 +10,7 @@ from hlt import console, defaults, jobs
 from hlt.bench import exam
 from hlt.distill import job as distill
 from hlt.errors import UserError, unknown
+from hlt.model.sources import find_source
 from hlt.runtime import caches, files, hosts
 from hlt.runtime.workdir import flatten
 from hlt.suites import compare
@@ -23,6 +24,8 @@ _STEP_COSTS = {"gold": 1, "teacher": 2, "student": 4, "both": 4.5}
 
 def run(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     rows = _rows(config)
+    if not (workdir / "items").exists():
+        find_source(config.model.source)  # Once the workdir holds anything, it is bound to a mistyped name.
     _job(config, "bench", workdir / "items", {"data.split": "all", "data.limit": 0})
     # Every job gets the same items, whatever its seed.
     items = {"data.source": str(workdir / "items"), "data.tools": "", "bench.corrections": ""}

@@ -78,6 +78,12 @@ def test_a_table_that_would_mislead_is_refused(tmp_path, capsys, flags):
     )
 
 
+def test_a_mistyped_model_can_be_mended_in_the_same_workdir(tmp_path, capsys, flags):
+    flags = [*flags, "--config.rows=base"]
+    assert "absent" in refusal(capsys, "replicate", tmp_path, *flags, "--config.model.source=./absent")
+    assert "test" in run("replicate", tmp_path, *flags)["tests"]
+
+
 def test_a_flag_for_one_row_changes_no_other():
     table = load_config("replicate:paper").table
     table.opd.train.top_k = 8
