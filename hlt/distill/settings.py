@@ -6,7 +6,7 @@ import math
 from hlt.bench.settings import BenchSettings, DataSettings
 from hlt.errors import UserError
 from hlt.policy.protocol import Sampling
-from hlt.policy.settings import ModelJob
+from hlt.policy.settings import ModelJob, ModelSettings
 from hlt.settings import POSITIVE, POSITIVE_SHARE, SHARE, setting
 
 # A method is a choice of whose tokens are trained on, and of the loss on them.
@@ -103,8 +103,9 @@ class DistillJob(ModelJob):
 class DemoJob(DistillJob):
     data: DataSettings = DataSettings(limit=72)  # This is what is scored. Training takes the `train` split.
     exam: str = setting("exam:b", "what is scored in place of the built-in test split; empty scores that")
+    model: ModelSettings = ModelSettings(batch_size=32)  # A CPU decodes so many as fast as a few.
     sampling: Sampling = Sampling(max_new_tokens=96)
-    train: Recipe = Recipe(steps=20, validation_items=64)
+    train: Recipe = Recipe(steps=32, learning_rate=4e-4, validation_items=64)
 
 
 @dataclasses.dataclass(frozen=True)
